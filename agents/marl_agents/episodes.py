@@ -1,14 +1,15 @@
 """Turns, episodes, and the groups that credit is computed over."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from marl_agents.policy import FinishReason
+from marl_agents.policy import FinishReason, with_memory
 from marl_envs import GameEnv, Result, UsageError
+from marl_envs.core import views
 from marl_envs.core.state import Event, role_of
 
 
@@ -81,6 +82,11 @@ class Episode:
         if not self.forks:
             raise UsageError("an episode read from a file has no environment; replay its turns in a new one")
         return Branch(self.turns[:before], self.forks[: before + 1])
+
+    def view(self, turn: Turn, *, without: Collection[int] = (), undo_restarts: Collection[int] = ()) -> views.Messages:
+        """The chat that a turn was played from, with its recalled memory. The options are those of `env.view`."""
+        seen = views.visible(self.events, turn.agent, turn.index, without, undo_restarts)
+        return with_memory(views.chat(self.instructions[turn.agent], seen, True), turn.memory)
 
     def total(self, agent: str) -> float:
         """An agent's return."""

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from marl_agents import background
 from marl_envs import GameEnv, UsageError
+from marl_envs.core.views import Messages
 
 FinishReason = Literal["stop", "length", "overflow", "fault"]
 
@@ -42,6 +43,13 @@ class Sampling:
                 raise UsageError(f"{name} cannot be {getattr(self, name)}")
 
 
+def with_memory(messages: Sequence[dict[str, Any]], memory: Sequence[str]) -> Messages:
+    """A chat with recalled notes at the end of its system message."""
+    system, *rest = messages
+    notes = (f"[memory] {note}" for note in memory)
+    return ({**system, "content": "\n".join([system["content"], *notes])}, *rest)
+
+
 @dataclass(frozen=True)
 class Request:
     """One agent's turn in one episode."""
@@ -50,6 +58,8 @@ class Request:
     """A fork at this turn. Anything but the acting agent's view in it is cheating, which scripted players may do."""
     rng: Random
     """The episode's own randomness, so that a reply does not depend on what else is in the batch."""
+    memory: tuple[str, ...] = ()
+    """Recalled notes, which `observation` includes."""
 
     @property
     def agent(self) -> str:
@@ -57,7 +67,7 @@ class Request:
 
     @cached_property
     def observation(self) -> dict[str, Any]:
-        return self.env.observe(self.agent)
+        return {"messages": with_memory(self.env.observe(self.agent)["messages"], self.memory)}
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,8 @@ class Reply:
     token_ids: tuple[int, ...] = ()
     logprobs: tuple[float, ...] = ()
     """Of `token_ids`, under the distribution that they were drawn from."""
+    memory: tuple[str, ...] = ()
+    """The notes that were recalled into the prompt."""
 
 
 class Policy:

@@ -67,6 +67,7 @@ class _Playing:
             parse_error=env.infos[agent]["parse_error"],
             policy_version=version,
             trained=trained,
+            memory=reply.memory,
             prompt_ids=reply.prompt_ids,
             token_ids=reply.token_ids,
             logprobs=reply.logprobs,

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import openai
 
 from marl_agents import background
-from marl_agents.policy import AsyncPolicy, Reply, Request, Sampling
+from marl_agents.policy import AsyncPolicy, Reply, Request, Sampling, with_memory
 from marl_envs import UsageError, from_openai
 
 _OVERFLOW = re.compile(r"context[ _](length|size|window)|maximum context|too many tokens|prompt is too long", re.I)
@@ -72,6 +72,7 @@ class ServerPolicy(AsyncPolicy):
             "max_tokens": sampling.max_completion_length,
             **request.env.openai_request(),
         }
+        body["messages"] = list(with_memory(body["messages"], request.memory))
         if sampling.top_p < 1:
             body["top_p"] = sampling.top_p
         if sampling.temperature:

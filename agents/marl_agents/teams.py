@@ -38,10 +38,11 @@ class Team:
         write_json(self.folder / TEAM_FILE, {"env_id": self.env_id, "options": self.options, "members": members})
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
+def write_json(path: Path, content: dict[str, Any], indent: int | None = 2) -> None:
     """Write a versioned file whole or not at all."""
     partial = path.with_name(f".{path.name}")
-    partial.write_text(json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n", encoding="utf-8")
+    text = json.dumps({"format_version": FORMAT_VERSION, **content}, indent=indent)
+    partial.write_text(text + "\n", encoding="utf-8")
     partial.replace(path)
 
 

@@ -1,0 +1,94 @@
+"""The files of a benchmark folder: a result a cell, the cells' run folders, and audits.
+
+    cells/ENVIRONMENT/METHOD/seed-N.json    small, and meant to be committed
+    runs/ENVIRONMENT/METHOD/seed-N/         the cell's run folder
+    audits/NAME.json
+"""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from marl_agents.teams import read_json, write_json
+from marl_envs import DataError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    """One policy on one held-out set."""
+
+    success: float
+    """Greedy."""
+    ci95: tuple[float, float]
+    episodes: int
+    turns: float
+    samples: int = 0
+    """Episodes a task at the training temperature. 0 if none were drawn."""
+    solved: tuple[int, ...] = ()
+    """At place c, the number of tasks on which c of those samples succeeded."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    """One method on one environment with one seed."""
+
+    environment: str
+    method: str
+    seed: int
+    request: dict[str, Any]
+    """The flags of `marl train` that ran it, by name, and `env`."""
+    steps: int
+    generated_tokens: int
+    seconds: float
+    start: dict[str, Score]
+    """By evaluation set, as RL found the policy. The first set is the headline."""
+    final: dict[str, Score]
+    curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
+    """By metric, points of (tokens generated so far, value)."""
+
+    def place(self, folder: Path) -> Path:
+        return cell_file(folder, self.environment, self.method, self.seed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    kind: str
+    """`credit` or `lazy`."""
+    title: str
+    tables: dict[str, list[dict[str, Any]]]
+    """By caption, rows that share their keys. A value is text, a number or `None`."""
+    notes: list[str] = field(default_factory=list)
+    request: dict[str, Any] = field(default_factory=dict)
+
+
+def cell_file(folder: Path, environment: str, method: str, seed: int) -> Path:
+    return folder / "cells" / environment / method / f"seed-{seed}.json"
+
+
+def run_folder(folder: Path, environment: str, method: str, seed: int) -> Path:
+    return folder / "runs" / environment / method / f"seed-{seed}"
+
+
+def save(record: Cell | Audit, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_json(path, asdict(record), indent=None)
+
+
+def load(kind: type[T], path: Path) -> T:
+    try:
+        return TypeAdapter(kind).validate_python(read_json(path))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise DataError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def read_cells(folder: Path) -> list[Cell]:
+    return [load(Cell, path) for path in sorted(folder.glob("cells/*/*/seed-*.json"))]
+
+
+def read_audits(folder: Path) -> list[Audit]:
+    return [load(Audit, path) for path in sorted(folder.glob("audits/[!.]*.json"))]
