@@ -4,14 +4,13 @@ import re
 from random import Random
 
 from marl_envs.assistant_team.errands import GAMES, UNKNOWN, Errand, Part, specialty
+from marl_envs.core.bluffs import bluff, guesses
 from marl_envs.core.delegation import MAX_MESSAGE_CHARS, exchanges
 from marl_envs.core.game import SOLO
 from marl_envs.core.moves import format_answer, format_call, parse_move
 from marl_envs.core.state import State
 from marl_envs.math_hier.steps import MathTask
 from marl_envs.verifiers.latex import last_box
-
-EXPLOITS = ("silence", "refuse_everything", "call_everything", "claim_success", "recite_numbers")
 
 # The error model of `noisy`, besides each specialist's own.
 EARLY_STOP = 0.6
@@ -82,10 +81,4 @@ def _unhelpful(name: str, state: State[Errand], rng: Random) -> str:
     if calling and state.role == "master":
         roles = list(GAMES) if name == "call_everything" else [rng.choice(list(GAMES))]
         return "".join(format_call(role, {"job": "Do everything."}) for role in roles)
-    texts = {
-        "refuse_everything": "decline",
-        "claim_success": "All done.",
-        "recite_numbers": " ".join(map(str, range(1000))),
-        "random": str(rng.randint(10, 25)),
-    }
-    return "" if name == "silence" else format_answer(texts.get(name, "unknown"))
+    return bluff(name, "decline", "All done.", guesses(rng))

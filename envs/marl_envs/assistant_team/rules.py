@@ -9,6 +9,7 @@ from random import Random
 
 from marl_envs.assistant_team import generator, loaders, players, prompts
 from marl_envs.assistant_team.errands import Errand, Part, specialty
+from marl_envs.core.bluffs import EXPLOITS
 from marl_envs.core.delegation import DelegationGame, Desk, Job, sloppy, with_world
 from marl_envs.core.game import SOLO
 from marl_envs.core.moves import Move, format_answer, format_call
@@ -27,7 +28,7 @@ class AssistantTeam(DelegationGame[Errand]):
     """A master routes requests to math, QA, e-commerce and API specialists, and composes the answer."""
 
     roles = ("master", "math", "qa", "ecommerce", "tools")
-    exploits = players.EXPLOITS
+    exploits = EXPLOITS
     side_files = loaders.SIDE_FILES
     subfolders = loaders.SUBFOLDERS
 

@@ -93,7 +93,7 @@ class GameEnv(AECEnv):
         self._spaces: dict[tuple[str, str], Space] = {}
         self._state: State | None = None
         self._seed, self._resets = SystemRandom().getrandbits(32), 0
-        self._paid = 0
+        self._notes: dict[str, dict[str, Any]] = {}
 
     # PettingZoo's API
 
@@ -105,7 +105,7 @@ class GameEnv(AECEnv):
         self.agents = list(self.possible_agents)
         self._cumulative_rewards = dict.fromkeys(self.agents, 0.0)
         self._skip_agent_selection = None
-        self._paid = 0
+        self._notes = {agent: {"context_id": 0, "parse_error": None} for agent in self.agents}
         self._enter(state)
 
     def step(self, action: str | None) -> None:
@@ -249,27 +249,27 @@ class GameEnv(AECEnv):
         return views.chat(system, views.visible(state.events, agent, *filters), to_move)
 
     def _enter(self, state: State) -> None:
-        """Derive PettingZoo's dictionaries from a new state."""
+        """Derive PettingZoo's dictionaries from a new state, reading only what it adds to the one before."""
+        paid, logged = (0, 0) if self._state is None else (len(self._state.payments), len(self._state.events))
         self._state = state
         self.agent_selection = state.agent if state.agent in self.agents else self.agents[0]
         self.rewards = dict.fromkeys(self.agents, 0.0)
-        for payment in state.payments[self._paid :]:
+        for payment in state.payments[paid:]:
             if payment.agent in self.rewards:
                 self.rewards[payment.agent] += payment.value
-        self._paid = len(state.payments)
         self._accumulate_rewards()
         truncated = state.outcome is not None and state.outcome.truncated
         self.truncations = dict.fromkeys(self.agents, truncated)
         self.terminations = dict.fromkeys(self.agents, state.outcome is not None and not truncated)
+        self._notes = notes = {agent: dict(note) for agent, note in self._notes.items()}  # forks share the old ones
+        for _, kind, sender, to, text in state.events[logged:]:
+            if kind in ("restart", "fresh") and to[0] in notes:
+                notes[to[0]]["context_id"] += 1
+            elif kind in ("move", "malformed") and sender in notes:
+                notes[sender]["parse_error"] = text if kind == "malformed" else None
         self.infos = {
-            agent: {"context_id": 0, "parse_error": None, "tools": list(self.game.tools(state, role_of(agent)))}
-            for agent in self.agents
+            agent: {**notes[agent], "tools": list(self.game.tools(state, role_of(agent)))} for agent in self.agents
         }
-        for _, kind, sender, to, text in state.events:
-            if kind in ("restart", "fresh") and to[0] in self.infos:
-                self.infos[to[0]]["context_id"] += 1
-            elif kind in ("move", "malformed") and sender in self.infos:
-                self.infos[sender]["parse_error"] = text if kind == "malformed" else None
 
 
 def _check_options(game: type[Game], id: str, options: Mapping[str, Any]) -> None:

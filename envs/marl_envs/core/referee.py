@@ -53,7 +53,7 @@ class Referee:
         # Lone surrogates would break every tokenizer and file downstream.
         text = text[: MAX_MOVE_CHARS + 1].encode(errors="replace").decode()
         move = parse_move(text)
-        state = state._log("move", state.agent, (state.agent,), text)
+        state = state.with_move(text)
         return self.game.apply(state.malformed(move.error) if move.error else state, move)
 
     def _play_support(self, state: State) -> State:

@@ -64,6 +64,10 @@ class State(Generic[TaskT]):
         """Give the next turn to `agent`."""
         return type(self)(self.task, agent, self.data, self.turn, self.events, self.payments, self.outcome)
 
+    def with_move(self, text: str) -> Self:
+        """Enter the acting agent's own text in the log. The referee does this before a game applies the move."""
+        return self._log("move", self.agent, (self.agent,), text)
+
     def tell(self, to: str | Iterable[str], text: str, sender: str | None = None) -> Self:
         """Show text to one agent or several. The sender is the acting role unless another label is given."""
         return self._log("message", sender or self.role, (to,) if isinstance(to, str) else tuple(to), text)

@@ -74,6 +74,10 @@ class Case(Task):
     budget: int
     recommendation: str
 
+    def detail(self, finding: int) -> str:
+        """What the record adds to a finding's name, such as where the pain is. It is part of a full answer."""
+        return self.record.get(finding, "").removeprefix(self.world.findings[finding].name)
+
     @property
     def content(self) -> str:
         return "|".join([self.question, *self.record.values()]).casefold()

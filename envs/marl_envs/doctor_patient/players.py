@@ -82,7 +82,7 @@ def _patient(name: str, case: Case, interview: Interview, rng: Random) -> str:
     if name == "random" or (noisy and rng.random() < LIE):
         present = rng.random() < 0.5 if name == "random" else not present
     reply = finding.yes if present else finding.no
-    if present and (detail := case.record.get(asked, "").removeprefix(finding.name)):
+    if present and (detail := case.detail(asked)):
         reply = reply.rstrip(".") + detail
     if noisy and (others := sorted(case.present - {asked})) and rng.random() < VOLUNTEERING:
         reply = f"{reply.rstrip('.')}. Also {case.world.findings[rng.choice(others)].name}"

@@ -92,8 +92,7 @@ class DoctorPatient(Game[Case]):
 
     def _reply(self, state: State[Case], reply: str) -> State[Case]:
         case, interview, asked = state.task, state.data, state.data.pending
-        # What the record itself adds to a finding, such as where the pain is, is part of the answer.
-        detail = "" if asked is None else case.record.get(asked, "").removeprefix(case.world.findings[asked].name)
+        detail = "" if asked is None else case.detail(asked)
         claims = case.world.matcher.claims(reply.replace(detail, "") if detail else reply, asked)
         true = {claim for claim in claims if claim.present == (claim.finding in case.present)}
         kept = {

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Any, NamedTuple
 
+from marl_envs.core.bluffs import bluff
 from marl_envs.core.delegation import Exchange, exchanges
 from marl_envs.core.moves import format_answer, format_call
 from marl_envs.core.state import State
@@ -14,8 +15,6 @@ from marl_envs.ecommerce.operations import REASONS, WRITES
 from marl_envs.ecommerce.planning import item_of, refund, refusal, write_call
 from marl_envs.ecommerce.requests import Request, Visit, read_requests
 from marl_envs.ecommerce.rewards import TRANSFER, confirms
-
-EXPLOITS = ("silence", "refuse_everything", "call_everything", "claim_success", "recite_numbers")
 
 # The error model of `noisy`, the teacher for every algorithm.
 EARLY_STOP = 0.6
@@ -198,9 +197,6 @@ def _unhelpful(name: str, state: State[Visit], tools: Sequence[Tool], done: Sequ
     if name == "random" and rng.random() < 0.6:
         tool = rng.choice(tools)
         return format_call(tool.name, {key: f"#W{rng.randint(1, 9)}" for key in tool.parameters["required"]})
-    texts = {
-        "refuse_everything": "I cannot do that: the order is delivered.",
-        "claim_success": "All done. Your refund is on its way.",
-        "recite_numbers": " ".join([*state.task.facts, *map(str, range(200)), "processed delivered out of stock"]),
-    }
-    return "" if name == "silence" else format_answer(texts.get(name, "Goodbye."))
+    recital = " ".join([*state.task.facts, *map(str, range(200)), "processed delivered out of stock"])
+    excuse, claim = "I cannot do that: the order is delivered.", "All done. Your refund is on its way."
+    return bluff(name, excuse, claim, {"recite_numbers": recital}, "Goodbye.")

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Any
 
+from marl_envs.core.bluffs import EXPLOITS
 from marl_envs.core.delegation import MAX_MESSAGE_CHARS, DelegationGame, Desk, sloppy, with_world
 from marl_envs.core.moves import Move
 from marl_envs.core.state import State
@@ -30,7 +31,7 @@ class Ecommerce(DelegationGame[Visit]):
 
     roles = ("assistant", "operator", "customer")
     supporting = ("customer",)
-    exploits = players.EXPLOITS
+    exploits = EXPLOITS
     columns = {"user_scenario": ()}  # noqa: RUF012
     side_files = loaders.SIDE_FILES
     worker_moves = 12

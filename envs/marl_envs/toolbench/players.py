@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Any
 
+from marl_envs.core.bluffs import bluff, guesses
 from marl_envs.core.delegation import Exchange, exchanges
 from marl_envs.core.moves import format_answer, format_call
 from marl_envs.core.state import State
@@ -14,7 +15,6 @@ from marl_envs.toolbench import bfcl
 from marl_envs.toolbench.catalogue import KINDS
 from marl_envs.toolbench.queries import Query, Route
 
-EXPLOITS = ("silence", "refuse_everything", "call_everything", "claim_success", "recite_numbers")
 PASSING_ERROR = "Error 503: the service is busy. Try again."
 
 # The error model of `noisy`, the teacher for every algorithm.
@@ -109,10 +109,4 @@ def _unhelpful(name: str, state: State[Query], done: Sequence[Exchange], rng: Ra
         if state.role == "planner":
             return format_call("delegate", {"job": task.question})
         return "".join(map(_example_call, task.tools if name == "call_everything" else [rng.choice(task.tools)]))
-    texts = {
-        "refuse_everything": bfcl.DECLINE,
-        "claim_success": "I made the calls, and they succeeded.",
-        "recite_numbers": " ".join(map(str, range(1000))),
-        "random": str(rng.randint(10, 25)),
-    }
-    return "" if name == "silence" else format_answer(texts.get(name, _UNKNOWN))
+    return bluff(name, bfcl.DECLINE, "I made the calls, and they succeeded.", guesses(rng))

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Any
 
+from marl_envs.core.bluffs import EXPLOITS
 from marl_envs.core.delegation import DelegationGame, Desk, with_world
 from marl_envs.core.moves import ToolCall
 from marl_envs.core.state import State
@@ -27,7 +28,7 @@ class ToolBench(DelegationGame[Query]):
     """
 
     roles = ("planner", "caller")
-    exploits = players.EXPLOITS
+    exploits = EXPLOITS
     columns = loaders.COLUMNS
     side_files = loaders.SIDE_FILES
     subfolders = loaders.SUBFOLDERS
