@@ -2,7 +2,7 @@
 
 import difflib
 import importlib.util
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 class UsageError(ValueError):
@@ -20,6 +20,14 @@ def unknown(kind: str, name: object, known: Iterable[object]) -> UsageError:
         return UsageError(f"unknown {kind} {name!r}; choose from {', '.join(choices) or 'nothing'}")
     near = difflib.get_close_matches(str(name), choices)
     return UsageError(f"unknown {kind} {name!r}" + (f"; did you mean {' or '.join(near)}?" if near else ""))
+
+
+def names_to_text(option: str, given: object) -> Mapping[str, str]:
+    """An option such as `columns`, checked."""
+    given = given or {}
+    if not isinstance(given, Mapping) or not all(isinstance(value, str) for value in given.values()):
+        raise UsageError(f"{option} maps names to text, as in {option}.NAME=TEXT")
+    return given
 
 
 def require(module: str, extra: str, purpose: str) -> None:

@@ -1,61 +1,91 @@
 """Real data for the team: any source of the four other environments, or a list that names several."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from marl_envs.assistant_team.errands import GAMES, Errand, single, specialty
 from marl_envs.data.catalogue import open_source, open_tasks
+from marl_envs.data.records import Record
 from marl_envs.data.sources import Source
 from marl_envs.data.tasks import TaskList
-from marl_envs.errors import DataError
+from marl_envs.deep_research.loaders import corpus_beside
+from marl_envs.errors import DataError, UsageError, names_to_text
 
+COLUMNS: dict[str, tuple[str, ...]] = {"role": (), "data": ()}
+for _field, _aliases in chain.from_iterable(game.columns.items() for game in GAMES.values()):
+    COLUMNS[_field] = (*COLUMNS.get(_field, ()), *_aliases)
+OPTIONAL_COLUMNS = tuple(field for game in GAMES.values() for field in game.optional_columns)
 SIDE_FILES = tuple(pattern for game in GAMES.values() for pattern in game.side_files)
 SUBFOLDERS = tuple(name for game in GAMES.values() for name in game.subfolders)
-_TELLING_FIELDS = {
-    "ecommerce": ("user_scenario", "simulations"),
-    "tools": ("api_list", "function"),
-    "qa": ("context", "paragraphs", "supporting", "supporting_ids"),
-}
 
 
-def _sources(source: Source) -> Iterator[tuple[str, Any]]:
-    """Each specialist's data: the records `{"role": ..., "data": ...}` of a list, or else the source itself."""
-    for position, record in enumerate(source.records("train" if "train" in source.splits else "test")):
-        if position == 0 and not {"role", "data"} <= record.fields.keys():
-            fitting = (
-                role for role, names in _TELLING_FIELDS.items() if any(record.fields.get(name) for name in names)
-            )
-            yield next(fitting, "math"), source.data
-            return
-        if (role := record.text("role")) not in GAMES:
+class _Member(NamedTuple):
+    """A specialist's data."""
+
+    role: str
+    data: Any
+    columns: Mapping[str, str]
+    splits: set[str]
+
+
+@lru_cache(maxsize=1)  # opening a source asks for its splits, and then for its tasks
+def _members(source: Source, level: int) -> list[_Member]:
+    """The records `{"role": ..., "data": ...}` of a list, or else the source itself."""
+
+    def member(role: str, data: Any, columns: Mapping[str, str]) -> _Member:
+        game = specialty(role, level)
+        return _Member(role, data, columns, game.splits(open_source(game, data, columns)))
+
+    members: list[_Member] = []
+    for record in source.records("train" if "train" in source.splits else "test"):
+        if not members and not {"role", "data"} <= record.fields.keys():
+            return [member(_role_for(record, source), source.data, source.columns)]
+        if (role := record.text("role").casefold()) not in GAMES:
             raise record.error(f"the role {role!r} is not one of {', '.join(GAMES)}")
-        data = record.get("data")
-        beside = isinstance(data, str) and source.folder is not None and not data.startswith("hf:")
-        yield role, (source.folder or Path()) / Path(data).expanduser() if beside else data
+        if not record.has("data"):
+            raise record.error("'data' is empty")
+        if isinstance(data := record.get("data"), str) and not (data := data.strip()).startswith("hf:"):
+            data = (source.folder or Path()) / Path(data).expanduser()
+        columns = record.nested("columns", dict, default={})
+        try:
+            members.append(member(role, data, names_to_text("columns", columns)))
+        except UsageError as error:
+            raise record.error(str(error)) from None
+    return members
+
+
+def _role_for(record: Record, source: Source) -> str:
+    fields = record.fields.keys()
+    if fields & {"user_scenario", "simulations"} or {"customer", "calls"} <= fields:
+        return "ecommerce"
+    if fields & {"api_list", "calls"} or (record.has("function") and "answer" not in fields):
+        return "tools"
+    telling = any(map(record.has, ("context", "paragraphs", "supporting", "supporting_ids")))
+    return "qa" if telling or corpus_beside(source) else "math"
 
 
 def splits(source: Source, level: int) -> set[str]:
     """Those that every specialist's data has, with a lone validation split as the test split."""
     shared = {"train", "validation", "test"}
-    for role, data in _sources(source):
-        own = specialty(role, level).splits(open_source(specialty(role, level), data, {}))
+    for *_, own in _members(source, level):
         shared &= own if "test" in own else {"test" if split == "validation" else split for split in own}
     return shared if len(shared) > 1 else set()
 
 
 def load(source: Source, split: str, level: int) -> TaskList:
-    named, available = list(_sources(source)), splits(source, level)
+    members, available = _members(source, level), splits(source, level)
     errands: list[Errand] = []
     skipped: list[str] = []
-    for number, (role, data) in enumerate(named):
-        game, wanted = specialty(role, level), source.resolve(split, available)
+    for number, (role, data, columns, own) in enumerate(members):
         # With no split in common, each source is used whole.
-        own = [wanted] if available else sorted(game.splits(open_source(game, data, {}))) or ["train"]
-        for part in own:
-            tasks = open_tasks(game, {}, data, part, source.columns if len(named) == 1 else {})
-            prefix = f"{number}-" * (len(named) > 1) + f"{part}-" * (len(own) > 1)
+        parts = [source.resolve(split, available)] if available else sorted(own) or ["train"]
+        for part in parts:
+            tasks = open_tasks(specialty(role, level), {}, data, part, columns)
+            prefix = f"{number}-" * (len(members) > 1) + f"{part}-" * (len(parts) > 1)
             errands += [replace(single(role, task), id=prefix + task.id) for task in tasks]
             skipped += tasks.skipped
     if not errands:

@@ -29,6 +29,8 @@ class AssistantTeam(DelegationGame[Errand]):
 
     roles = ("master", "math", "qa", "ecommerce", "tools")
     exploits = EXPLOITS
+    columns = loaders.COLUMNS
+    optional_columns = loaders.OPTIONAL_COLUMNS
     side_files = loaders.SIDE_FILES
     subfolders = loaders.SUBFOLDERS
 

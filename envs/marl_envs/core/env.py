@@ -20,7 +20,7 @@ from marl_envs.core.spaces import AnyText, chat_space
 from marl_envs.core.state import State, role_of
 from marl_envs.data.catalogue import open_tasks
 from marl_envs.data.tasks import Task, Tasks
-from marl_envs.errors import UsageError, unknown
+from marl_envs.errors import UsageError, names_to_text, unknown
 
 
 @dataclass(frozen=True)
@@ -295,6 +295,4 @@ def _check_options(game: type[Game], id: str, options: Mapping[str, Any]) -> Non
     if options["judge"] is not None and not callable(options["judge"]):
         raise UsageError("judge is a function of the task and the transcript")
     for name in ("prompts", "columns"):
-        given = options[name] or {}
-        if not isinstance(given, Mapping) or not all(isinstance(value, str) for value in given.values()):
-            raise UsageError(f"{name} maps names to text, as in {name}.NAME=TEXT")
+        names_to_text(name, options[name])

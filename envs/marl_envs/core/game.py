@@ -33,6 +33,8 @@ class Game(Generic[TaskT]):
     """Whether the rules cover `self.solo`, in which `solo_0` replaces the solving team."""
     columns: ClassVar[Mapping[str, tuple[str, ...]]] = {"question": (), "answer": ()}
     """The fields that a record needs, each with its other accepted names."""
+    optional_columns: ClassVar[tuple[str, ...]] = ()
+    """The fields that a record may also have, besides `id`."""
     side_files: ClassVar[tuple[str, ...]] = ()
     """Patterns for the files of a data folder that hold something other than tasks."""
     subfolders: ClassVar[tuple[str, ...]] = ()

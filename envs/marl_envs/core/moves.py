@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from marl_envs.limits import MAX_NESTING, excess
+
 MAX_MOVE_CHARS = 2**20
 MAX_CALLS = 32
 _THINK_TAG = re.compile(r"(</?think>)")
@@ -89,8 +91,12 @@ def _parse_call(body: str) -> ToolCall:
     try:
         call = json.loads(body)
         json.dumps(call, ensure_ascii=False).encode()  # JSON escapes can spell lone surrogates, which are not text
-    except (ValueError, RecursionError):
+    except ValueError:
         return ToolCall(error="the tool call is not valid JSON")
+    except RecursionError:
+        return ToolCall(error=f"the tool call is nested more than {MAX_NESTING} levels deep")
+    if len(body) > 2 * MAX_NESTING and (fault := excess(call)):
+        return ToolCall(error=f"the tool call is {fault}")
     if not isinstance(call, dict) or not isinstance(call.get("name"), str):
         return ToolCall(error='a tool call is {"name": ..., "arguments": {...}}')
     if not isinstance(arguments := call.get("arguments", {}), dict):

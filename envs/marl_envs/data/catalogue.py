@@ -16,7 +16,7 @@ _open: dict[tuple[Any, ...], Tasks] = {}
 
 
 def open_source(game: "Game", data: Any, columns: Mapping[str, str]) -> Source:
-    return Source(data, game.columns, columns, game.side_files, game.subfolders)
+    return Source(data, game.columns, columns, game.side_files, game.subfolders, game.optional_columns)
 
 
 def open_tasks(game: "Game", rules: Mapping[str, Any], data: Any, split: str, columns: Mapping[str, str]) -> Tasks:

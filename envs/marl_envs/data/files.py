@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from marl_envs.errors import DataError, require
+from marl_envs.limits import MAX_NESTING
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 _HEADER_ROWS = 20
@@ -47,6 +48,37 @@ def read_rows(path: Path, header_score: Callable[[Sequence[str]], int]) -> Itera
 
 def json_rows(path: Path) -> Iterator[Row]:
     """One JSON list, or any run of JSON values: publishers put JSON Lines in `.json` files and the reverse."""
+    for value, line in _json_values(path):
+        if isinstance(value, dict) and len(value) == 1 and isinstance(inner := next(iter(value.values())), list):
+            value = inner  # a wrapper, such as {"data": [...]}
+        if isinstance(value, list):
+            start = f"{path}, " if line == 1 else f"{path}, line {line}, "
+            yield from (Row(item, f"{start}record {number}") for number, item in enumerate(value, 1))
+        else:
+            yield Row(value, f"{path}, line {line}")
+
+
+def json_object(path: Path) -> dict[str, Any]:
+    """A file that is one JSON object, such as a store."""
+    values = [value for value, _ in _json_values(path)]
+    if len(values) != 1 or not isinstance(values[0], dict):
+        raise DataError(f"{path}: the file must hold one JSON object")
+    return values[0]
+
+
+def without_padding(row: dict[str, Any]) -> dict[str, Any]:
+    """Arrow gives each nested object every key that any of its column has, with null for those it lacked."""
+
+    def bare(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: bare(inner) for key, inner in value.items() if inner is not None}
+        return list(map(bare, value)) if isinstance(value, list) else value
+
+    return {name: bare(value) for name, value in row.items()}
+
+
+def _json_values(path: Path) -> Iterator[tuple[Any, int]]:
+    """Each value, with the line on which it starts."""
     text = read_text(path)
     decoder = json.JSONDecoder()
     position = counted = 0
@@ -59,14 +91,11 @@ def json_rows(path: Path) -> Iterator[Row]:
         except json.JSONDecodeError as error:
             cause = f"{error.msg}: line {error.lineno}, column {error.colno}"
             raise DataError(f"{path}, line {line}: not valid JSON ({cause})") from None
-        except (RecursionError, ValueError):
-            raise DataError(f"{path}, line {line}: JSON nested too deeply, or with too long a number") from None
-        if isinstance(value, dict) and len(value) == 1 and isinstance(inner := next(iter(value.values())), list):
-            value = inner  # a wrapper, such as {"data": [...]}
-        if isinstance(value, list):
-            yield from (Row(item, f"{path}, record {number}") for number, item in enumerate(value, 1))
-        else:
-            yield Row(value, f"{path}, line {line}")
+        except RecursionError:
+            raise DataError(f"{path}, line {line}: JSON nested too deeply, over {MAX_NESTING} levels") from None
+        except ValueError:
+            raise DataError(f"{path}, line {line}: a number is too long; write it as text") from None
+        yield value, line
 
 
 def _table_rows(path: Path, header_score: Callable[[Sequence[str]], int]) -> Iterator[Row]:
@@ -98,7 +127,10 @@ def _table_rows(path: Path, header_score: Callable[[Sequence[str]], int]) -> Ite
                 raise DataError(f"{where}: only {len(cells)} of the header's {width} cells")
             yield Row(dict(itertools.zip_longest(header[:width], cells[:width])), where, delimiter)
     except csv.Error as error:
-        raise DataError(f"{path}, line {line}: not valid CSV ({error}); check its quotation marks") from None
+        advice = (
+            "a cell is too long, or a quotation mark is not closed" if "limit" in str(error) else "check its quotes"
+        )
+        raise DataError(f"{path}, line {line}: not valid CSV ({error}); {advice}") from None
 
 
 def _first_rows(text: str, delimiter: str) -> Iterator[list[str]]:
@@ -111,7 +143,11 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
     import pyarrow.parquet
 
     try:
-        rows = pyarrow.parquet.read_table(path).to_pylist()
-    except (pyarrow.ArrowException, OSError) as error:
+        table = pyarrow.parquet.read_table(path)
+        for at, column in enumerate(table.schema):
+            if column.type == pyarrow.float32():  # widened directly, 0.1 would become 0.10000000149
+                table = table.set_column(at, column.name, table[at].cast("string").cast("float64"))
+        rows = table.to_pylist(maps_as_pydicts="strict")
+    except (pyarrow.ArrowException, OSError, KeyError, ValueError) as error:
         raise DataError(f"{path}: not a readable Parquet file ({error})") from None
-    return (Row(row, f"{path}, record {number}") for number, row in enumerate(rows, 1))
+    return (Row(without_padding(row), f"{path}, record {number}") for number, row in enumerate(rows, 1))

@@ -2,18 +2,23 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
+from marl_envs.data.cells import parse_cell
 from marl_envs.errors import DataError
+from marl_envs.limits import MAX_FIELD_CHARS, excess
 
-MAX_FIELD_CHARS = 2**17
 # No-break spaces, and the full-width digits, point and minus of East Asian keyboards.
 _LOOKALIKES = {0xA0: " ", 0x202F: " "} | {code: code - 0xFEE0 for code in (0xFF0D, 0xFF0E, *range(0xFF10, 0xFF1A))}
 _MISSING = re.compile(r"NaN|nan|n/a|N/A|#(?:N/A|NAME\?|(?:DIV/0|VALUE|REF|NUM|NULL)!)")  # as spreadsheets write it
+_LIST_OF_TEXTS = re.compile(r"\s*\[\s*(?:[\"'\u201c\u201e\u2018]|\]\s*$)")
+_LIST_OF_NUMBERS = re.compile(r"\s*\[[\d\s,.-]+\]\s*$")
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _REQUIRED: Any = object()
 
 
@@ -27,6 +32,12 @@ def field_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().casefold())
 
 
+def _is_blank(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip() or _MISSING.fullmatch(value.strip()) is not None
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
 @dataclass(frozen=True)
 class Record:
     fields: Mapping[str, Any]
@@ -37,6 +48,21 @@ class Record:
 
     def error(self, cause: str) -> DataError:
         return DataError(f"{self.where}: {cause}")
+
+    @contextmanager
+    def layout(self, name: str) -> Iterator[None]:
+        """While a nested layout is read, whatever is missing or of another type is this record's `DataError`."""
+        try:
+            yield
+        except DataError:
+            raise
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+            raise self.error(f"not in {name}'s layout ({cause})") from None
+
+    def has(self, name: str) -> bool:
+        """Whether a field is there and not blank. A table gives every record every column."""
+        return not _is_blank(self.fields.get(name))
 
     def get(self, *names: str, default: Any = _REQUIRED) -> Any:
         """The value of the first of these fields that the record has."""
@@ -52,6 +78,52 @@ class Record:
         """A field as stripped text. Numbers are spelled plainly, a one-item list is its item, and null is empty."""
         return self.as_text(self.get(*names, default=default), names[0])
 
+    def nested(self, name: str, *kinds: type, default: Any = _REQUIRED) -> Any:
+        """A field that holds a list or an object, itself or as JSON text. A blank one gives the default."""
+        if default is not _REQUIRED and not self.has(name):
+            return default
+        return self.as_nested(self.get(name), name, *kinds)
+
+    def items(self, *names: str, default: Any = _REQUIRED, numbers: bool = True) -> list[Any]:
+        """A field that holds one value or a list of them. Without `numbers`, the text `[1, 2]` is one value."""
+        value = self.get(*names, default=default)
+        if isinstance(value, str) and (_LIST_OF_TEXTS.match(value) or (numbers and _LIST_OF_NUMBERS.match(value))):
+            return self.as_nested(value, names[0], list)
+        return list(value) if isinstance(value, list | tuple) else [value]
+
+    def texts(self, *names: str, default: Any = _REQUIRED) -> list[str]:
+        """The `items` as text, less the blank ones."""
+        return [text for item in self.items(*names, default=default) if (text := self.as_text(item, names[0]))]
+
+    def parts(self, *names: str) -> list[str]:
+        """An optional field that is a list of texts, or one text with `;` or `|` between them."""
+        texts, given = self.texts(*names, default=None), self.get(*names, default=None)
+        if isinstance(given, str) and texts == [self.as_text(given, names[0])]:
+            return [text for part in re.split("[;|]", texts[0]) if (text := part.strip())]
+        return texts
+
+    def as_nested(self, value: Any, name: str, *kinds: type) -> Any:
+        wanted = " or ".join("a list" if kind is list else "an object" for kind in kinds)
+        if _is_blank(value):
+            raise self.error(f"{name!r} is empty, and must be {wanted}")
+        if isinstance(value, str):
+            if len(value) > MAX_FIELD_CHARS:
+                raise self.error(f"{name!r} is longer than {MAX_FIELD_CHARS} characters")
+            try:
+                value = parse_cell(value.strip())
+            except ValueError as error:
+                raise self.error(f"{name!r} must be {wanted}, written as JSON ({error})") from None
+            if fault := excess(value):
+                raise self.error(f"{name!r} is {fault}")
+        if not isinstance(value := list(value) if isinstance(value, tuple) else value, kinds):
+            raise self.error(f"{name!r} must be {wanted}, not a {type(value).__name__}")
+        return value
+
+    def as_flag(self, value: Any, name: str, default: bool) -> bool:
+        if (text := self.as_text(value, name).casefold()) and text not in _FLAGS:
+            raise self.error(f"{name!r} must be true or false, not {text[:40]!r}")
+        return _FLAGS.get(text, default)
+
     def as_text(self, value: Any, name: str) -> str:
         if isinstance(value, list | tuple) and len(value) <= 1:
             value = value[0] if value else None
@@ -61,6 +133,8 @@ class Record:
             return str(int(value))
         if not isinstance(value, str | int | float | Decimal):
             raise self.error(f"{name!r} must be text or a number, not a {type(value).__name__}")
+        if isinstance(value, float) and math.isinf(value):
+            raise self.error(f"{name!r} is too large a number; write it as text")
         if len(text := str(value)) > MAX_FIELD_CHARS:
             raise self.error(f"{name!r} is longer than {MAX_FIELD_CHARS} characters")
         text = text.encode(errors="replace").decode().replace("\r\n", "\n").translate(_LOOKALIKES).strip()

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from marl_envs.data.files import SUFFIXES, Row, read_rows
+from marl_envs.data.files import SUFFIXES, Row, read_rows, without_padding
 from marl_envs.data.records import Record, field_name
 from marl_envs.errors import DataError, UsageError, require, unknown
 
@@ -27,13 +27,18 @@ class Source:
         columns: Mapping[str, str],
         side_files: Sequence[str] = (),
         subfolders: Sequence[str] = (),
+        optional: Sequence[str] = (),
     ) -> None:
+        known = {name: field for field, aliases in fields.items() for name in aliases}
+        known |= {field: field for field in (*fields, *optional, "id")}
         for field in columns:
-            if field not in fields and field != "id":
-                raise unknown("field", field, [*fields, "id"])
-        self._columns = {field: field_name(name) for field, name in columns.items()}
+            if field not in known:
+                raise unknown("field", field, dict.fromkeys([*fields, *optional, "id"]))
+        self._columns = {known[field]: field_name(name) for field, name in columns.items()}
         self._names = {field: (field, *aliases) for field, aliases in fields.items()}
+        self._needed = list(fields)
         self._names |= {field: (name,) for field, name in self._columns.items()}
+        data = list(data) if isinstance(data, Iterator) else data  # a source may be read more than once
         self.name = str(data) if isinstance(data, str | os.PathLike) else "the data"
         self.data, self.columns = data, columns
         self.folder: Path | None = None
@@ -75,28 +80,49 @@ class Source:
         split = self.resolve(split, splits := self.splits)
         for name, part in self._parts:
             if not splits or _split_named(name) == split:
-                yield from map(self._record, self._rows(part))
+                yield from self._records(self._rows(part))
 
     def _rows(self, part: Any) -> Iterable[Row]:
         if isinstance(part, Path):
             return read_rows(part, self._header_score)
-        return (Row(value, f"{self.name}, record {number}") for number, value in enumerate(part, 1))
+        values = map(without_padding, part) if hasattr(part, "features") else part
+        return (Row(value, f"{self.name}, record {number}") for number, value in enumerate(values, 1))
 
     def _header_score(self, cells: Sequence[str]) -> int:
         present = set(map(field_name, cells))
-        return sum(not present.isdisjoint(names) for names in self._names.values())
+        return sum(not present.isdisjoint(self._names[field]) for field in self._needed)
 
-    def _record(self, row: Row) -> Record:
-        if not isinstance(row.value, Mapping):
-            raise DataError(f"{row.where}: a record must be an object with named fields")
-        given = {field_name(str(name)): value for name, value in row.value.items()}
+    def _records(self, rows: Iterable[Row]) -> Iterator[Record]:
+        """A mapped name must be in every record if its field is needed, and otherwise in one at least."""
+        unmet, record = set(self._columns.values()), None
+        for row in rows:
+            yield (record := self._record(row, unmet))
+        if record is not None and unmet:
+            raise record.error(f"no {min(unmet)!r} field here or before (found: {', '.join(list(record.fields)[:12])})")
+
+    def _record(self, row: Row, unmet: set[str]) -> Record:
+        given = named_fields(row)
+        unmet -= given.keys() & unmet
         fields = dict(given)
         for field, names in self._names.items():
             if present := [name for name in names if name in given]:
                 fields[field] = given[present[0]]
-            elif field in self._columns:
+            elif field in self._columns and field in self._needed:
                 raise DataError(f"{row.where}: no {names[0]!r} field (found: {', '.join(list(given)[:12])})")
+            else:
+                fields.pop(field, None)
         return Record(fields, row.where, row.delimiter)
+
+
+def named_fields(row: Row) -> dict[str, Any]:
+    if not isinstance(row.value, Mapping):
+        raise DataError(f"{row.where}: a record must be an object with named fields")
+    fields: dict[str, Any] = {}
+    for given, value in row.value.items():
+        if (name := field_name(str(given))) in fields and name:
+            raise DataError(f"{row.where}: two fields are both named {name!r}, but for case or spaces")
+        fields[name] = value
+    return fields
 
 
 def _split_named(name: str) -> str | None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from marl_envs.data.records import Record, Unusable
 from marl_envs.errors import DataError, UsageError
+from marl_envs.limits import excess
 
 SPLITS = ("train", "validation", "test")
 _SIZES = {"train": 20_000, "validation": 1_000, "test": 1_000}
@@ -126,6 +127,8 @@ def read_tasks(records: Iterable[Record], read: Callable[[Record], Task], source
     skipped: list[str] = []
     reasons: Counter[str] = Counter()
     for position, record in enumerate(records):
+        if fault := excess(record.fields):
+            raise record.error(f"the record is {fault}")
         try:
             tasks.append(replace(read(record), id=str(position)))
             own_ids.append(record.text("id", "unique_id", "_id", "query_id", "idx", default=""))

@@ -3,8 +3,10 @@
 import html
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
+from marl_envs.data.files import SUFFIXES
 from marl_envs.data.records import Record, Unusable
 from marl_envs.data.sources import Source
 from marl_envs.data.tasks import TaskList, read_tasks
@@ -13,6 +15,7 @@ from marl_envs.deep_research.questions import Question
 from marl_envs.errors import DataError
 
 COLUMNS = {"question": ("query",), "answer": ("answers", "gold", "target")}
+OPTIONAL_COLUMNS = ("aliases", "supporting")
 SIDE_FILES = ("corpus.*",)
 _CORPUS_COLUMNS = {"text": ("content", "contents", "body", "paragraph_text"), "id": ("_id", "doc_id"), "title": ()}
 
@@ -31,30 +34,35 @@ class _Pool:
         return self.ids.setdefault((html.unescape(title), text), f"d{len(self.ids)}")
 
 
-def load(source: Source, split: str, corpus: Any) -> TaskList:
+def corpus_beside(source: Source) -> Path | None:
+    """The corpus file in a source's folder."""
+    found = sorted(source.folder.glob(SIDE_FILES[0])) if source.folder is not None else []
+    readable = [file for file in found if file.suffix.lower() in SUFFIXES] or found
+    if len(readable) > 1:
+        raise DataError(f"{source.name}: {readable[0].name} and {readable[1].name} lie beside it; name one as corpus=")
+    return readable[0] if readable else None
+
+
+def load(source: Source, split: str, corpus: Any, corpus_columns: Mapping[str, str]) -> TaskList:
     pool = _Pool()
-    if corpus is None and source.folder is not None:
-        corpus = next((file for pattern in SIDE_FILES for file in sorted(source.folder.glob(pattern))), None)
+    corpus = corpus_beside(source) if corpus is None else corpus
     if corpus is not None:
-        pool.corpus = _read_corpus(corpus)
+        pool.corpus = _read_corpus(corpus, corpus_columns)
 
     def read(record: Record) -> Question:
-        question, given = record.text("question"), record.get("answer")
-        answers = [*_texts(record, given, "answer"), *_listed(record, "answer_aliases", "aliases")]
+        question, answers = record.text("question"), record.texts("answer")
+        answers += record.parts("aliases", "answer_aliases")
         if corpus is not None:
-            supporting = _listed(record, "supporting", "supporting_ids")
+            supporting = record.parts("supporting", "supporting_ids")
             if strays := [id for id in supporting if id not in pool.corpus.by_id]:
                 raise record.error(f"the supporting document {strays[0]!r} is not in the corpus")
         else:
-            try:
+            with record.layout("HotpotQA or MuSiQue"):
                 supporting = [
                     id for title, text, needed in _paragraphs(record) if (id := pool.add(title, text)) and needed
                 ]
-            except (LookupError, TypeError, ValueError, AttributeError) as error:
-                if isinstance(error, DataError):
-                    raise
-                raise record.error(f"its paragraphs are not in HotpotQA's or MuSiQue's layout ({error!r})") from None
-        if not question or not answers or record.get("answerable", default=True) is False:
+        answerable = record.as_flag(record.get("answerable", default=None), "answerable", default=True)
+        if not question or not answers or not answerable:
             raise Unusable("no answer" if question else "no question")
         return Question(
             question=question,
@@ -75,22 +83,16 @@ def _texts(record: Record, value: Any, name: str) -> list[str]:
     return [text for item in (value if isinstance(value, list) else [value]) if (text := record.as_text(item, name))]
 
 
-def _listed(record: Record, *names: str) -> list[str]:
-    """A list, or in a table a cell with `;` or `|` between the items."""
-    value = record.get(*names, default=None)
-    return _texts(record, re.split("[;|]", value) if isinstance(value, str) else value, names[0])
-
-
 def _paragraphs(record: Record) -> Iterator[tuple[str, str, bool]]:
     """Each paragraph's title and text, and whether it supports the answer."""
     if "paragraphs" in record.fields:
-        for paragraph in record.get("paragraphs"):
+        for paragraph in record.nested("paragraphs", list):
             title, text = (record.as_text(paragraph[name], name) for name in ("title", "paragraph_text"))
-            yield title, text, bool(paragraph["is_supporting"])
+            yield title, text, record.as_flag(paragraph["is_supporting"], "is_supporting", default=False)
         return
     if "context" not in record.fields:
         raise record.error("it has no paragraphs; put a corpus.jsonl or corpus.csv beside the file, or pass corpus=")
-    context, facts = record.get("context"), record.get("supporting_facts", default=None) or ()
+    context, facts = record.nested("context", list, dict), record.nested("supporting_facts", list, dict, default=())
     # The hub's copies hold parallel lists where the publishers' files hold pairs.
     titles = set(facts["title"] if isinstance(facts, Mapping) else (title for title, _ in facts))
     if isinstance(context, Mapping):
@@ -99,12 +101,19 @@ def _paragraphs(record: Record) -> Iterator[tuple[str, str, bool]]:
         yield record.as_text(title, "title"), " ".join(_texts(record, sentences, "context")), title in titles
 
 
-def _read_corpus(data: Any) -> Corpus:
-    source = Source(data, _CORPUS_COLUMNS, {})
+def _text(document: Record) -> str:
+    if "text" not in document.fields:
+        found = ", ".join(list(document.fields)[:12])
+        raise document.error(f"no 'text' field (found: {found}); name yours with corpus_columns.text=NAME")
+    return document.text("text")
+
+
+def _read_corpus(data: Any, columns: Mapping[str, str]) -> Corpus:
+    source = Source(data, _CORPUS_COLUMNS, columns)
     documents: dict[str, Document] = {}
     for position, record in enumerate(source.records("train")):
         title = record.text("title", default="")
-        document = Document(record.text("id", default="") or f"d{position}", title, record.text("text"))
+        document = Document(record.text("id", default="") or f"d{position}", title, _text(record))
         if document.id in documents or re.search(r"[\[\]\n]", document.id):
             raise record.error(f"the id {document.id!r} is used twice, or holds a bracket or a line break")
         documents[document.id] = document

@@ -12,7 +12,7 @@ from marl_envs.data.tasks import TaskList
 from marl_envs.deep_research import generator, loaders, players, prompts, rewards
 from marl_envs.deep_research.corpus import Indexer, bm25
 from marl_envs.deep_research.questions import Question
-from marl_envs.errors import UsageError
+from marl_envs.errors import UsageError, names_to_text
 
 MAX_BROWSERS = 16
 MAX_QUERY_CHARS = 1000
@@ -25,22 +25,32 @@ class DeepResearch(DelegationGame[Question]):
     Args:
         browsers: How many questions the lead may delegate in one move.
         corpus: The documents for a user's own questions, in any form that `data` takes.
+        corpus_columns: The user's own names for the corpus's `text`, `id` and `title`.
         search: Replaces BM25: given the documents, it returns a function from a query and a count to positions.
     """
 
     roles = ("lead", "browser")
     exploits = players.EXPLOITS
     columns = loaders.COLUMNS
+    optional_columns = loaders.OPTIONAL_COLUMNS
     side_files = loaders.SIDE_FILES
 
     def __init__(
-        self, *, level: int, solo: bool, browsers: int = 1, corpus: Any = None, search: Indexer = bm25
+        self,
+        *,
+        level: int,
+        solo: bool,
+        browsers: int = 1,
+        corpus: Any = None,
+        corpus_columns: Mapping[str, str] | None = None,
+        search: Indexer = bm25,
     ) -> None:
         super().__init__(level=level, solo=solo)
         if type(browsers) is not int or not 1 <= browsers <= MAX_BROWSERS:
             raise UsageError(f"browsers is a whole number from 1 to {MAX_BROWSERS}, not {browsers!r}")
         if not callable(search):
             raise UsageError("search is a function from the documents to a search function")
+        self._corpus_columns = names_to_text("corpus_columns", corpus_columns)
         self.max_turns = (20, 30, 40, 50)[level]
         self.browsers = () if solo else tuple(f"browser_{number}" for number in range(browsers))
         self.agents = ("solo_0" if solo else "lead_0", *self.browsers)
@@ -52,7 +62,7 @@ class DeepResearch(DelegationGame[Question]):
         return generator.generate(self.level, rng)
 
     def load(self, source: Source, split: str) -> TaskList:
-        return loaders.load(source, split, self._corpus)
+        return loaders.load(source, split, self._corpus, self._corpus_columns)
 
     def instructions(self, role: str) -> str:
         return (prompts.FULL if self.level else prompts.TERSE)[role].format(browsers=len(self.browsers))

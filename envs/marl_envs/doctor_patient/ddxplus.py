@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from marl_envs.data.files import json_rows
+from marl_envs.data.files import json_object
 from marl_envs.data.records import Record, Unusable
 from marl_envs.doctor_patient.cases import Case, Condition, Finding, World
 from marl_envs.doctor_patient.rewards import meaning
@@ -39,7 +39,7 @@ _SYNONYMS = {
 def read_release(folder: Path | None, name: str) -> dict[str, Any]:
     if folder is None or not (folder / name).is_file():
         raise DataError(f"DDXPlus patients need {name} in the same folder" + (f", {folder}" if folder else ""))
-    return next((row.value for row in json_rows(folder / name)), {})
+    return json_object(folder / name)
 
 
 class Release:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from marl_envs.data.records import Record, Unusable
@@ -18,7 +19,10 @@ COLUMNS = {
     "complaint": ("chief_complaint", "opening", "initial_evidence"),
     "facts": ("findings", "evidences"),
     "diagnosis": ("pathology",),
+    "osce_examination": (),
+    "reward_model": (),
 }
+OPTIONAL_COLUMNS = ("recommendation", "budget")
 SIDE_FILES = (ddxplus.CONDITIONS_FILE, ddxplus.EVIDENCES_FILE)
 DEFAULT_BUDGET, MAX_BUDGET, MAX_FACTS = 10, 50, 500
 # Not those that ask which test would confirm one.
@@ -39,29 +43,34 @@ def load(source: Source, split: str) -> TaskList:
 
     def read(record: Record) -> Case:
         if "pathology" in record.fields and "initial_evidence" in record.fields:
-            return release().read(record)
-        layouts = {"osce_examination": _agentclinic, "reward_model": _mtmeddialog, "answer_idx": _mediq}
-        field = next((field for field in layouts if field in record.fields), None)
-        try:
-            return layouts[field](record) if field else _own(record)
-        except (LookupError, TypeError, AttributeError) as error:
-            raise record.error(f"it has {field!r}, but not the rest of that set's layout ({error!r})") from None
+            with record.layout("DDXPlus"):
+                return release().read(record)
+        for field, name, reader in (
+            ("osce_examination", "AgentClinic", _agentclinic),
+            ("reward_model", "MTMedDialog", _mtmeddialog),
+            ("answer_idx", "MediQ", _mediq),
+        ):
+            if field in record.fields:
+                with record.layout(name):
+                    return reader(record)
+        return _own(record)
 
     # MTMedDialog has a row a turn, and a case's first row holds all of it.
-    records = (r for r in source.records(split) if "reward_model" not in r.fields or len(r.get("prompt") or "..") == 2)
+    records = (r for r in source.records(split) if "reward_model" not in r.fields or len(r.nested("prompt", list)) <= 2)
     return read_tasks(records, read, source.name)
 
 
 def _mediq(record: Record) -> Case:
     if not _ASKS_DIAGNOSIS.search(record.text("question")):
         raise Unusable("a question that asks for no diagnosis")
-    facts = [(re.sub(r"^\d+\.\s*", "", fact), "") for fact in record.get("facts")]
+    facts = [(re.sub(r"^\d+\.\s*", "", fact), "") for fact in record.texts("facts")]
     # Where `answer` and the keyed option differ, the option is what MediQ scores.
-    return _case(record, "".join(record.get("context")[:1]), facts, record.get("options")[record.text("answer_idx")])
+    diagnosis = record.nested("options", dict)[record.text("answer_idx")]
+    return _case(record, "".join(record.texts("context")[:1]), facts, diagnosis)
 
 
 def _agentclinic(record: Record) -> Case:
-    exam = record.get("osce_examination")
+    exam = record.nested("osce_examination", dict)
     actor = dict(exam["Patient_Actor"])
     symptoms = actor.get("Symptoms") or {}
     complaint = f"{actor.pop('Demographics', '')}: {symptoms.get('Primary_Symptom') or exam['Objective_for_Doctor']}"
@@ -84,24 +93,21 @@ def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[Fact]:
 
 
 def _mtmeddialog(record: Record) -> Case:
-    gold = record.get("reward_model")
-    complaint = record.get("prompt")[1]["content"].partition("\nDecide next action")[0]
+    gold = record.nested("reward_model", dict)
+    complaint = record.nested("prompt", list)[1]["content"].partition("\nDecide next action")[0]
     facts = [
-        (" ".join(turn["patient_response"] or ()), " ".join(turn["doctor_question"] or ()))
+        (" ".join(turn.get("patient_response") or ()), " ".join(turn.get("doctor_question") or ()))
         for turn in gold["patient_information"]
     ]
-    truth = gold["ground_truth"]
-    return _case(
-        record, complaint.removeprefix("Patient's description:"), facts, truth["diagnosis"], truth["recommendation"]
-    )
+    diagnosis, care = gold["ground_truth"]["diagnosis"], gold["ground_truth"].get("recommendation")
+    return _case(record, complaint.removeprefix("Patient's description:"), facts, diagnosis, care)
 
 
 def _own(record: Record) -> Case:
-    complaint, facts = record.text("complaint"), record.get("facts")
-    texts = [record.as_text(fact, "facts") for fact in (facts if isinstance(facts, list) else [facts])]
+    complaint, texts = record.text("complaint"), record.texts("facts")
     budget = record.text("budget", default="") or str(DEFAULT_BUDGET)
-    if not ((number := plain_number(budget)) and number.value in range(1, MAX_BUDGET + 1)):
-        raise record.error(f"the budget must be a whole number from 1 to {MAX_BUDGET}, not {budget!r}")
+    if not (len(budget) < 20 and (number := plain_number(budget)) and number.value in range(1, MAX_BUDGET + 1)):
+        raise record.error(f"the budget must be a whole number from 1 to {MAX_BUDGET}, not {budget[:20]!r}")
     diagnosis, recommendation = record.text("diagnosis"), record.text("recommendation", default="")
     return _case(record, complaint, [(text, "") for text in texts], diagnosis, recommendation, int(number.value))
 
@@ -116,12 +122,12 @@ def _case(
 ) -> Case:
     """A free-text case: every sentence of the facts is a finding."""
     complaint, diagnosis = record.as_text(complaint, "complaint"), record.as_text(diagnosis, "diagnosis")
-    sentences = {
+    said = {
         sentence.strip(): question
         for text, question in facts
         for sentence in _SENTENCE_END.split(record.as_text(text, "facts"))
-        if concepts(simplify(sentence))
     }
+    sentences = dict(islice(((text, asked) for text, asked in said.items() if concepts(simplify(text))), MAX_FACTS + 1))
     if len(sentences) > MAX_FACTS:
         raise record.error(f"more than {MAX_FACTS} facts")
     for missing, name in (

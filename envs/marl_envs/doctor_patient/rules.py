@@ -26,6 +26,7 @@ class DoctorPatient(Game[Case]):
     exploits = players.EXPLOITS
     has_solo = True
     columns = loaders.COLUMNS
+    optional_columns = loaders.OPTIONAL_COLUMNS
     side_files = loaders.SIDE_FILES
     max_turns = 2 * loaders.MAX_BUDGET + 1
 

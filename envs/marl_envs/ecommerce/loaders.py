@@ -1,4 +1,4 @@
-"""Tasks from tau2-bench's retail folder, or from the tasks embedded in one of its results files."""
+"""Tasks from tau2-bench's retail folder or one of its results files, and a user's own requests with a store."""
 
 import contextlib
 import os
@@ -9,22 +9,29 @@ from typing import Any
 
 from marl_envs.core.moves import ToolCall
 from marl_envs.core.tools import ToolError, check_call
-from marl_envs.data.files import json_rows, read_text
+from marl_envs.data.calls import read_calls
+from marl_envs.data.files import Row, json_object, read_text
 from marl_envs.data.records import Record, Unusable
-from marl_envs.data.sources import Source
+from marl_envs.data.sources import Source, named_fields
 from marl_envs.data.tasks import TaskList, read_tasks
 from marl_envs.ecommerce import prompts
-from marl_envs.ecommerce.operations import READS, WRITES
+from marl_envs.ecommerce.operations import READS, WRITES, subject
 from marl_envs.ecommerce.requests import Visit
-from marl_envs.ecommerce.store import Store, Tables
+from marl_envs.ecommerce.rewards import TRANSFER
+from marl_envs.ecommerce.store import Store
 from marl_envs.errors import DataError
 
+COLUMNS = {
+    "request": ("question", "message"),
+    "customer": ("user_id", "email"),
+    "calls": ("actions", "tool_calls", "expected_calls"),
+    "user_scenario": (),
+    "evaluation_criteria": (),
+}
+OPTIONAL_COLUMNS = ("facts",)
 SIDE_FILES = ("db.json", "split_tasks.json", "policy.md")
-_LAYOUT_ERRORS = (LookupError, TypeError, AttributeError)
 
-
-def _read_object(path: Path) -> Any:
-    return next((row.value for row in json_rows(path)), {})
+Calls = tuple[tuple[str, Mapping[str, Any]], ...]
 
 
 def split_ids(source: Source) -> dict[str, list[str]]:
@@ -33,8 +40,8 @@ def split_ids(source: Source) -> dict[str, list[str]]:
         return {}
     if not (path := source.folder / "split_tasks.json").is_file():
         return {}
-    splits = _read_object(path)
-    if not isinstance(splits, dict) or not all(isinstance(ids, list) for ids in splits.values()):
+    splits = json_object(path)
+    if not all(isinstance(ids, list) for ids in splits.values()):
         raise DataError(f"{path}: it must map each split to a list of task ids")
     return {name: list(map(str, splits[name])) for name in ("train", "validation", "test") if name in splits}
 
@@ -42,67 +49,94 @@ def split_ids(source: Source) -> dict[str, list[str]]:
 def _find_store(source: Source, given: str | os.PathLike[str] | None) -> Path:
     """A results file holds no store, so it is also looked for in the folders beside that file's."""
     if given is not None:
-        return Path(given, "db.json") if Path(given).is_dir() else Path(given)
+        return path / "db.json" if (path := Path(given).expanduser()).is_dir() else path
     for pattern in ("db.json", "../*/db.json") if source.folder is not None else ():
         if len(found := list(source.folder.glob(pattern))) == 1:  # type: ignore[union-attr]
             return found[0]
-    raise DataError(f"{source.name}: found no single db.json beside it; name tau2's with store=PATH")
+    raise DataError(f"{source.name}: found no single db.json beside it; name the store with store=PATH")
 
 
-def _task_records(source: Source) -> Iterator[Record]:
-    for record in source.records("train"):
-        if "simulations" in record.fields and isinstance(tasks := record.get("tasks"), list):
-            yield from (Record(task, f"{record.where}, task {number}") for number, task in enumerate(tasks, 1))
+def _task_records(source: Source, split: str) -> Iterator[Record]:
+    for record in source.records(split):
+        if "simulations" in record.fields:
+            rows = (Row(task, f"{record.where}, task {n}") for n, task in enumerate(record.nested("tasks", list), 1))
+            yield from (Record(named_fields(row), row.where) for row in rows)
         else:
             yield record
 
 
 def load(source: Source, split: str, store_file: str | os.PathLike[str] | None) -> TaskList:
-    records, splits = list(_task_records(source)), split_ids(source)
+    from marl_envs.ecommerce.layout import read_store  # generated tasks should not wait for pydantic's import
+
+    records, splits = list(_task_records(source, split)), split_ids(source)
     for record in records[:1]:
-        record.get("user_scenario")  # another kind of file should not be blamed on a missing store
+        record.get("request", "user_scenario")  # another kind of file should not be blamed on a missing store
     if splits:
         wanted = set(splits[source.resolve(split, set(splits))])
         records = [record for record in records if record.text("id") in wanted]
     path = _find_store(source, store_file)
-    store, policy = _read_store(path), path.with_name("policy.md")
+    store, policy = read_store(path), path.with_name("policy.md")
     rules = read_text(policy) if policy.is_file() else prompts.POLICY
 
     def read(record: Record) -> Visit:
-        try:
+        if "user_scenario" not in record.fields:
+            return _own(record, store, rules)
+        with record.layout("tau2-bench"):
             return _visit(record, store, rules)
-        except _LAYOUT_ERRORS as error:
-            raise record.error(f"not a tau2 retail task ({error!r})") from None
 
     return read_tasks(records, read, source.name)
 
 
-def _read_store(path: Path) -> Store:
-    db = _read_object(path)
-    try:
-        tables = Tables(db["users"], db["orders"], db["products"])
-        _ = (
-            tables.items,
-            tables.by_email,
-            tables.by_name,
-        )  # a fault should show now, and not in the middle of an episode
-        for order in tables.orders.values():
-            _ = order["status"], order["items"], order["payment_history"][0]["amount"], tables.users[order["user_id"]]
-    except _LAYOUT_ERRORS as error:
-        raise DataError(f"{path}: not a tau2 retail store ({error!r})") from None
-    return Store(tables)
+def _own(record: Record, store: Store, policy: str) -> Visit:
+    request, customer, _ = record.text("request"), record.text("customer"), record.get("calls")
+    if not request or not record.has("calls"):
+        raise Unusable("blank calls (write [] where nothing changes)" if request else "no request")
+    user = customer if customer in store.tables.users else store.tables.by_email.get(customer.casefold())
+    if user is None:
+        raise record.error(f"the customer {customer!r} is neither a user id nor an email in the store")
+    calls, goal = read_calls(record, prompts.STORE), store
+    for number, (name, arguments) in enumerate(calls, 1):
+        try:
+            goal = WRITES[name](goal, arguments) if name in WRITES else goal
+        except ToolError as error:
+            raise record.error(f"the store refuses call {number}, {name}: {error}") from None
+        if name in WRITES and goal.get(*subject(name, arguments))["user_id"] != user:
+            raise record.error(f"call {number}, {name}, is for another customer than {customer!r}")
+    facts = record.parts("facts")
+    if not goal.changes and not facts and all(name != TRANSFER for name, _ in calls):
+        raise Unusable("no change and no facts to tell")
+    identity = f"My email is {store.get('users', user)['email']}."
+    return _task(
+        calls,
+        store,
+        goal,
+        question=request,
+        user=user,
+        scenario=f"{identity} {request}",
+        facts=tuple(facts),
+        policy=policy,
+        identity=identity,
+    )
+
+
+def _task(calls: Calls, store: Store, goal: Store, **fields: Any) -> Visit:
+    writes = "; ".join(f"{name}({', '.join(map(str, a.values()))})" for name, a in calls if name in WRITES)
+    kind = "change" if goal.changes else "no change"
+    return Visit(answer=writes or "no change", kind=kind, store=store, goal=goal, gold_calls=calls, **fields)
 
 
 def _visit(record: Record, store: Store, policy: str) -> Visit:
-    if record.get("initial_state", default=None):
+    if record.nested("initial_state", dict, default=None):
         raise Unusable("an initial state of its own")
-    told, criteria = record.get("user_scenario")["instructions"], record.get("evaluation_criteria")
+    told, criteria = record.nested("user_scenario", dict)["instructions"], record.nested("evaluation_criteria", dict)
     parts = (
-        [told] * 2 if isinstance(told, str) else [told["reason_for_call"], told["known_info"], told.get("unknown_info")]
+        [told] * 2
+        if isinstance(told, str)
+        else [told["reason_for_call"], told.get("known_info"), told.get("unknown_info")]
     )
     reason, *known = (record.as_text(part, "user_scenario") for part in parts)
     manner = "" if isinstance(told, str) else record.as_text(told.get("task_instructions"), "user_scenario")
-    calls = tuple((action["name"], action["arguments"]) for action in criteria.get("actions") or ())
+    calls = tuple((action["name"], action.get("arguments", {})) for action in criteria.get("actions") or ())
     goal = store
     for name, arguments in calls:
         try:
@@ -112,23 +146,21 @@ def _visit(record: Record, store: Store, policy: str) -> Visit:
         with contextlib.suppress(ToolError):  # tau2 too goes on past a gold write that the store refuses
             goal = WRITES[name](goal, arguments) if name in WRITES else goal
     identity = " ".join(filter(None, known))
-    return Visit(
+    facts = record.as_nested(criteria.get("communicate_info") or [], "communicate_info", list)
+    return _task(
+        calls,
+        store,
+        goal,
         question=f"My notes say: {reason}",
-        answer="; ".join(f"{name}({', '.join(map(str, a.values()))})" for name, a in calls if name in WRITES)
-        or "no change",
-        kind="change" if goal.changes else "no change",
-        store=store,
-        goal=goal,
         user=_customer(store, calls, f"{identity} {reason}"),
         scenario=" ".join(filter(None, [identity, reason, manner.strip(".") and manner])),
-        facts=tuple(record.as_text(fact, "communicate_info") for fact in criteria.get("communicate_info") or ()),
+        facts=tuple(record.as_text(fact, "communicate_info") for fact in facts),
         policy=policy,
         identity=identity,
-        gold_calls=calls,
     )
 
 
-def _customer(store: Store, calls: tuple[tuple[str, Mapping[str, Any]], ...], text: str) -> str:
+def _customer(store: Store, calls: Calls, text: str) -> str:
     """Many gold action lists skip authentication, so the user also comes from their writes, or from the scenario."""
     for name, arguments in calls:
         with contextlib.suppress(ToolError):
@@ -140,7 +172,9 @@ def _customer(store: Store, calls: tuple[tuple[str, Mapping[str, Any]], ...], te
                 return store.get("orders", arguments["order_id"])["user_id"]
     words = set(re.findall(r"[\w@.]*\w", text.casefold()))
     for id, user in store.tables.users.items():
-        named = {part.casefold() for part in user["name"].values()} <= words and user["address"]["zip"] in words
+        named = {part.casefold() for part in (user["name"]["first_name"], user["name"]["last_name"])} <= words and user[
+            "address"
+        ]["zip"] in words
         if named or id in words or user["email"].casefold() in words:
             return id
     raise Unusable("a customer who is not in the store")

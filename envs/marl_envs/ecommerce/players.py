@@ -1,4 +1,4 @@
-"""Scripted players. On generated tasks the staff know only their own messages; on tau2's they read the gold actions."""
+"""Scripted players. On generated tasks the staff know only their own messages; on others they read the gold actions."""
 
 import json
 import re

@@ -63,9 +63,9 @@ class Visit(Task):
     refusal: Refusal | None = None
 
     identity: str = ""
-    """For a tau2 task: what the customer says of themselves."""
+    """For a loaded task: what the customer says of themselves."""
     gold_calls: tuple[tuple[str, Mapping[str, Any]], ...] | None = None
-    """For a tau2 task."""
+    """For a loaded task."""
 
     @property
     def content(self) -> str:

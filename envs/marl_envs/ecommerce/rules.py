@@ -26,13 +26,14 @@ class Ecommerce(DelegationGame[Visit]):
     """An assistant serves a store's customer, through an operator who holds the tools.
 
     Args:
-        store: tau2-bench's `db.json`, when it does not lie beside the tasks.
+        store: The store's `db.json`, when it does not lie beside the tasks.
     """
 
     roles = ("assistant", "operator", "customer")
     supporting = ("customer",)
     exploits = EXPLOITS
-    columns = {"user_scenario": ()}  # noqa: RUF012
+    columns = loaders.COLUMNS
+    optional_columns = loaders.OPTIONAL_COLUMNS
     side_files = loaders.SIDE_FILES
     worker_moves = 12
 
@@ -47,7 +48,7 @@ class Ecommerce(DelegationGame[Visit]):
         return generator.generate(self.level, rng)
 
     def splits(self, source: Source) -> set[str]:
-        return set(loaders.split_ids(source))
+        return set(loaders.split_ids(source)) or source.splits
 
     def load(self, source: Source, split: str) -> TaskList:
         return loaders.load(source, split, self._store)

@@ -16,8 +16,7 @@ _GSM8K_ANSWER = re.compile(r"^(?:####|A:) *(.*)\Z", re.MULTILINE)
 
 
 def read(record: Record) -> MathTask:
-    question, answers = record.text("question"), record.get("answer")
-    parts = answers if isinstance(answers, list) else [answers]
+    question, parts = record.text("question"), record.items("answer", numbers=False)  # [1, 2] is an interval
     if any(isinstance(part, bool) for part in parts):
         raise record.error("the answer is true or false; write it as text")
     text = ", ".join(record.as_text(part, "answer") for part in parts)

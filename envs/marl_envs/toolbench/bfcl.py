@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from marl_envs.core.tools import Tool
@@ -13,9 +14,20 @@ _JSON_TYPES = ("object", "number", "array", "string", "integer", "boolean")
 _OPTIONAL = ""
 DECLINE = "decline"
 
+Allowed = tuple[tuple[str, Mapping[str, list[Any]]], ...]
+
+
+@dataclass(frozen=True)
+class _Exactly:
+    """An allowed value of a user's own record. BFCL's looser comparison would take the text `15` for `1.5`."""
+
+    value: Any
+
 
 def _schema(given: Mapping[str, Any]) -> dict[str, Any]:
     schema = {key: given[key] for key in ("description", "enum", "default") if key in given}
+    if not isinstance(schema.get("enum", []), list):
+        raise TypeError("an enum must be a list")
     if (kind := _TYPES.get(given.get("type", ""), given.get("type"))) in _JSON_TYPES:
         schema["type"] = kind
     if "items" in given:
@@ -30,37 +42,54 @@ def _acknowledge(tool: Tool, arguments: Arguments) -> str:
     return '{"status": "called"}'
 
 
-def read(record: Record, answers: Mapping[str, Any]) -> Query:
+def read(record: Record, answers: Mapping[str, Record]) -> Query:
     id = record.text("id")
     category = id.rpartition("_")[0]
     if "irrelevance" not in category and id not in answers:
         raise record.error(f"no possible_answer file beside it has the id {id!r}")
-    allowed = tuple(next(iter(call.items())) for call in answers.get(id, ()))
-    (messages,) = record.get("question")
+    (messages,) = record.nested("question", list)
+    question = record.as_text("\n".join(message["content"] for message in messages), "question")
+    tools = tuple(
+        Tool(f["name"], f.get("description", ""), _schema(f["parameters"])) for f in record.nested("function", list)
+    )
+    if not tools or not all(isinstance(text, str) for tool in tools for text in (tool.name, tool.description)):
+        raise record.error("'function' must list at least one, each with a name and a description that are text")
+    return query(question, category, tools, _expected(answers[id]) if id in answers else ())
+
+
+def _expected(answer: Record) -> Allowed:
+    calls = answer.nested("ground_truth", list)
+    if not all(isinstance(call, dict) and len(call) == 1 and _has_options(*call.values()) for call in calls):
+        raise answer.error("each call in 'ground_truth' must be {FUNCTION: {ARGUMENT: [allowed values]}}")
+    return tuple(next(iter(call.items())) for call in calls)
+
+
+def query(question: str, kind: str, tools: tuple[Tool, ...], allowed: Allowed) -> Query:
     return Query(
-        question=record.as_text("\n".join(message["content"] for message in messages), "question"),
+        question=question,
         answer=", ".join(name for name, _ in allowed) or DECLINE,
-        kind=category,
-        tools=tuple(
-            Tool(f["name"], f.get("description", ""), _schema(f["parameters"])) for f in record.get("function")
-        ),
+        kind=kind,
+        tools=tools,
         backend=_acknowledge,
         relevant=frozenset(name for name, _ in allowed),
         allowed=allowed,
     )
 
 
+def only(arguments: Arguments) -> dict[str, list[Any]]:
+    """The allowed values that admit these arguments and no others."""
+    return {name: [_Exactly(value)] for name, value in arguments.items()}
+
+
 def example(allowed: Mapping[str, list[Any]]) -> dict[str, Any]:
     """Arguments that are allowed."""
 
     def value(option: Any) -> Any:
-        return (
-            example(option)
-            if _has_options(option)
-            else list(map(value, option))
-            if isinstance(option, list)
-            else option
-        )
+        if isinstance(option, _Exactly):
+            return option.value
+        if isinstance(option, list):
+            return list(map(value, option))
+        return example(option) if _has_options(option) else option
 
     return {
         name: value(given[0]) for name, options in allowed.items() if (given := [o for o in options if o != _OPTIONAL])
@@ -80,7 +109,18 @@ def _fits(arguments: Any, allowed: Mapping[str, list[Any]]) -> bool:
     )
 
 
+def _plain(value: Any) -> Any:
+    """Comparable with `==`, apart from the case and outer spaces of text. `True` is then not `1`."""
+    if isinstance(value, dict):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return value.strip().casefold() if isinstance(value, str) else (isinstance(value, bool), value)
+
+
 def _same(given: Any, option: Any) -> bool:
+    if isinstance(option, _Exactly):
+        return _plain(given) == _plain(option.value)
     if _has_options(option):
         return _fits(given, option)
     if isinstance(option, list):

@@ -1,4 +1,4 @@
-"""Queries from ToolBench, StableToolBench and BFCL. A record's fields say which it is."""
+"""Queries from ToolBench, StableToolBench, BFCL and a user's own records. A record's fields say which it is."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -7,15 +7,22 @@ from random import Random
 from typing import Any
 
 from marl_envs.core.tools import Tool
+from marl_envs.data.calls import read_calls, read_tools
 from marl_envs.data.files import json_rows
 from marl_envs.data.records import Record, Unusable
-from marl_envs.data.sources import Source
+from marl_envs.data.sources import Source, named_fields
 from marl_envs.data.tasks import TaskList, read_tasks
 from marl_envs.toolbench import bfcl
 from marl_envs.toolbench.queries import Query
 from marl_envs.toolbench.responses import Recorded, Responder, read_recorded, standard
 
-COLUMNS = {"query": (), "api_list": (), "relevant_apis": ()}
+COLUMNS = {
+    "question": ("query",),
+    "tools": ("functions",),
+    "calls": ("tool_calls", "expected_calls"),
+    "api_list": (),
+    "relevant_apis": (),
+}
 SIDE_FILES = ("possible_answer/*.json",)
 SUBFOLDERS = ("test_instruction", "instruction")
 ADDED_DISTRACTORS = 3
@@ -28,21 +35,44 @@ Api = Mapping[str, Any]
 def load(source: Source, split: str, responses: str | os.PathLike[str] | None) -> TaskList:
     records = list(source.records(split))
     recorded = read_recorded(responses) if responses is not None else {}
-    lists = (record.get("api_list", default=None) for record in records)
-    pool = [api for apis in lists if isinstance(apis, list) for api in apis if isinstance(api, dict)]
+    pool = [api for record in records if "api_list" in record.fields for api in _apis(record)]
 
     @cache
-    def answers() -> dict[str, Any]:
+    def answers() -> dict[str, Record]:
         files = sorted(source.folder.glob(SIDE_FILES[0])) if source.folder else ()
-        return {row.value["id"]: row.value["ground_truth"] for file in files for row in json_rows(file)}
+        found = (Record(named_fields(row), row.where) for file in files for row in json_rows(file))
+        return {answer.text("id"): answer for answer in found}
 
     def read(record: Record) -> Query:
-        try:
-            return bfcl.read(record, answers()) if "function" in record.fields else _query(record, pool, recorded)
-        except (LookupError, TypeError, AttributeError, RecursionError) as error:
-            raise record.error(f"not in ToolBench's or BFCL's layout ({error!r})") from None
+        if "api_list" in record.fields:
+            with record.layout("ToolBench"):
+                return _query(record, pool, recorded)
+        if "function" in record.fields and "calls" not in record.fields:
+            with record.layout("BFCL"):
+                return bfcl.read(record, answers())
+        return _own(record)
 
     return read_tasks(records, read, source.name)
+
+
+def _own(record: Record) -> Query:
+    """Scored as BFCL is, by pairing the calls made with the expected ones."""
+    question, _, _ = record.text("question"), record.get("tools"), record.get("calls")
+    if not question or not record.has("calls"):
+        raise Unusable("blank calls (write [] where no tool fits)" if question else "no question")
+    if not (tools := read_tools(record)):
+        raise Unusable("no tools")
+    allowed = tuple((name, bfcl.only(arguments)) for name, arguments in read_calls(record, tools))
+    return bfcl.query(question, "calls" if allowed else bfcl.DECLINE, tools, allowed)
+
+
+def _apis(record: Record) -> list[Api]:
+    """Checked here, since another query may borrow them as distractors and be blamed for their faults."""
+    apis = record.nested("api_list", list)
+    with record.layout("ToolBench"):
+        for api in apis:
+            _tool(standard("".join(_identity(api))), api)
+    return apis
 
 
 def _identity(api: Api) -> tuple[str, str]:
@@ -50,9 +80,9 @@ def _identity(api: Api) -> tuple[str, str]:
 
 
 def _query(record: Record, pool: Sequence[Api], recorded: Recorded) -> Query:
-    question = record.text("query")
-    apis = {_identity(api): api for api in record.get("api_list")}
-    needed = {(tool, api) for tool, api in record.get("relevant_apis")}
+    question = record.text("question")
+    apis = {_identity(api): api for api in record.nested("api_list", list)}
+    needed = {(tool, api) for tool, api in record.nested("relevant_apis", list)}
     if strays := sorted(needed - apis.keys()):
         raise record.error(f"the relevant API {strays[0]} is not in api_list")
     if not question or not needed:
@@ -65,9 +95,9 @@ def _query(record: Record, pool: Sequence[Api], recorded: Recorded) -> Query:
     tools: dict[str, Tool] = {}
     templates, relevant = {}, set()
     for identity, api in apis.items():
-        name = wanted = f"{standard(api['api_name'])}_for_{standard(api['tool_name'])}"[-64:]
+        name = f"{standard(api['api_name'])}_for_{standard(api['tool_name'])}"[-64:]
         while name in tools:
-            name = f"{wanted}_{len(tools)}"[-64:]
+            name = f"{name}_{len(tools)}"[-64:]
         tools[name], templates[name] = _tool(name, api), api.get("template_response")
         relevant |= {name} if identity in needed else set()
     categories = {apis[identity].get("category_name") for identity in needed}

@@ -87,7 +87,8 @@ def _fetch(job: str, done: Sequence[Exchange], misread: bool) -> tuple[str | Non
 def _example_call(tool: Tool) -> str:
     properties: Mapping[str, Any] = tool.parameters.get("properties", {})
     required = tool.parameters.get("required", ())
-    return format_call(tool.name, {key: _EXAMPLES.get(properties.get(key, {}).get("type"), "") for key in required})
+    kinds = {key: str(properties.get(key, {}).get("type")) for key in required}
+    return format_call(tool.name, {key: _EXAMPLES.get(kind, "") for key, kind in kinds.items()})
 
 
 def _from_gold(noisy: bool, state: State[Query], done: Sequence[Exchange], rng: Random) -> str:

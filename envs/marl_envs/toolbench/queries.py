@@ -1,4 +1,4 @@
-"""A tool-use task, of any of the three sources."""
+"""A tool-use task, of any source."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -31,7 +31,7 @@ class Query(Task):
     flaky: frozenset[str] = frozenset()
     """The APIs whose first call fails."""
     allowed: tuple[tuple[str, Mapping[str, list[Any]]], ...] | None = None
-    """For BFCL: each expected call, with the allowed values of each argument."""
+    """For BFCL and a user's own: each expected call, with the allowed values of each argument."""
 
     @property
     def content(self) -> str:

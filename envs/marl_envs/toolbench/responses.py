@@ -1,6 +1,5 @@
 """What a ToolBench API answers: a recorded response if there is one, and otherwise one made from its template."""
 
-import ast
 import contextlib
 import json
 import os
@@ -13,6 +12,7 @@ from random import Random
 from typing import Any
 
 from marl_envs.core.tools import Tool
+from marl_envs.data.cells import parse_cell
 from marl_envs.data.files import json_rows
 from marl_envs.errors import DataError
 from marl_envs.toolbench.queries import Arguments
@@ -39,9 +39,8 @@ def read_recorded(path: str | os.PathLike[str]) -> Recorded:
         for row in json_rows(file):
             for name, text, response in _calls(file, row.value):
                 # A model once wrote these arguments, and they may be broken. Caches key them as Python literals.
-                for parse in (json.loads, ast.literal_eval):
-                    with contextlib.suppress(ValueError, SyntaxError, AttributeError, RecursionError, TypeError):
-                        found.setdefault(_key(name, parse(text)), response)
+                with contextlib.suppress(ValueError, AttributeError, TypeError):
+                    found.setdefault(_key(name, parse_cell(text)), response)
     if not found:
         raise DataError(f"{path}: no recorded responses in it")
     return found
