@@ -12,6 +12,10 @@ ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared" / "data"
 OWN_GAME = f"{ROOT / 'docs' / 'examples' / 'relay.py'}:Relay"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REWRITING = (  # like a template that drops earlier thinking, it shortens all replies but the last
+    "{% for m in messages %}<|{{ m.role }}|>{{ m.content if m.role != 'assistant' or loop.last else m.content[-3:] }}"
+    "<|end|>{% endfor %}{% if add_generation_prompt %}<|assistant|>{% endif %}"
+)
 
 
 def public(path):
@@ -45,6 +49,28 @@ def small_model(tokenizer, kind="llama", seed=0, **changes):
     torch.manual_seed(seed)
     config = AutoConfig.for_model(kind, vocab_size=len(tokenizer), initializer_range=0.2, **ids, **shape | changes)
     return AutoModelForCausalLM.from_config(config).eval()
+
+
+def team(model, tokenizer, **sampling):
+    from marl_agents import Sampling
+    from marl_agents.local.policy import LocalPolicy
+
+    settings = Sampling(**{"max_completion_length": 6} | sampling)
+    return {role: LocalPolicy(model, tokenizer, settings) for role in ("meta_thinker", "reasoner")}
+
+
+def short_games(positions):
+    from marl_agents.rollouts import started
+    from marl_envs import make
+
+    return started(make("math_hier-v0", level=0, max_turns=6), positions)
+
+
+def count_tokens(model):
+    """A list that grows by the number of tokens in each forward pass."""
+    counts = []
+    model.get_input_embeddings().register_forward_hook(lambda _, inputs, __: counts.append(inputs[0].numel()))
+    return counts
 
 
 def plain_logprobs(model, turn, temperature=1.0):

@@ -1,41 +1,17 @@
 import copy
 from random import Random
-from types import SimpleNamespace
 
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
-from marl_agents import Request, Sampling, evaluate, rollout
-from marl_agents.local import decoding, scoring, tree
+from marl_agents import Request, evaluate, rollout
+from marl_agents.local import decoding, forward, graphs
 from marl_agents.local.chat import ChatCodec
-from marl_agents.local.policy import LocalPolicy
-from marl_agents.rollouts import started
-from marl_envs import UsageError, make
-from support import SMOL, plain_logprobs, small_model
+from marl_envs import UsageError
+from support import REWRITING, SMOL, count_tokens, plain_logprobs, short_games, small_model, team
 
 KINDS = ["llama", "qwen2", "qwen3", "gpt2"]
-REWRITING = (
-    "{% for m in messages %}<|{{ m.role }}|>{{ m.content if m.role != 'assistant' or loop.last else m.content[-3:] }}"
-    "<|end|>{% endfor %}{% if add_generation_prompt %}<|assistant|>{% endif %}"
-)
-
-
-def team(model, tokenizer, **sampling):
-    settings = Sampling(**{"max_completion_length": 6} | sampling)
-    return {role: LocalPolicy(model, tokenizer, settings) for role in ("meta_thinker", "reasoner")}
-
-
-def short_games(positions):
-    return started(make("math_hier-v0", level=0, max_turns=6), positions)
-
-
-def count_tokens(model):
-    counts = []
-    model.get_input_embeddings().register_forward_hook(lambda _, inputs, __: counts.append(inputs[0].numel()))
-    return counts
 
 
 @pytest.mark.parametrize("template", [None, REWRITING], ids=["plain", "rewriting"])
@@ -70,16 +46,27 @@ def test_greedy_rollouts_equal_uncached_generation(kind, cache_bytes, tokenizer,
             assert tuple(ids[0, len(turn.prompt_ids) :].tolist()) == turn.token_ids
 
 
+def test_replaying_recorded_steps_gives_the_same_rollouts(tokenizer, monkeypatch):
+    """All of the CUDA graph path but the capture itself: a replay here reads only the recorded plan's tensors."""
+    policies = team(small_model(tokenizer), tokenizer, temperature=1.0, max_completion_length=12)
+    expected, recorded = rollout(short_games([0, 0, 1, 2, 2]), policies), []
+    monkeypatch.setattr(forward, "tuned_for_cuda", lambda device: True)
+    monkeypatch.setattr(graphs, "_capture", lambda step, pool: recorded.append(step) or step)
+    for ours, theirs in zip(rollout(short_games([0, 0, 1, 2, 2]), policies), expected, strict=True):
+        assert [turn.token_ids for turn in ours.turns] == [turn.token_ids for turn in theirs.turns]
+    assert 0 < len(recorded) < 6 * 11 / 3
+
+
 def test_a_group_is_prefilled_once_and_the_cache_lasts_across_turns(tokenizer):
     model = small_model(tokenizer)
     counts = count_tokens(model)
     policy = team(model, tokenizer, temperature=1.0, max_completion_length=1)["meta_thinker"]
     (env,) = short_games([0])
     (first, *_) = policy.act([Request(env, Random(seed)) for seed in range(8)])
-    assert counts == [tree._rounded(len(first.prompt_ids))]
+    assert counts == [len(first.prompt_ids)]
     env.step("Add 3."), env.step("ok")
     (second,) = policy.act([Request(env, Random(0))])
-    assert counts[1:] == [tree._rounded(len(second.prompt_ids) - len(first.prompt_ids))]
+    assert counts[1:] == [len(second.prompt_ids) - len(first.prompt_ids)]
 
 
 def test_the_cache_is_kept_while_the_new_tokens_fit(tokenizer, monkeypatch):
@@ -104,46 +91,6 @@ def test_draws_follow_the_distribution_and_top_p(tokenizer):
     assert set(drawn) == set(order[:kept].tolist())
     expected = (ranked[:kept] / ranked[:kept].sum()).tolist()
     assert [drawn.count(token) / 4000 for token in order[:kept].tolist()] == pytest.approx(expected, abs=0.03)
-
-
-ids = st.lists(st.integers(5, 7), min_size=1, max_size=40).map(tuple)
-
-
-@settings(max_examples=15)
-@pytest.mark.parametrize("kind", KINDS[:3])
-@given(
-    stems=st.lists(ids, min_size=1, max_size=3),
-    replies=st.lists(ids, min_size=1, max_size=6),
-    budget=st.integers(1, 200),
-)
-def test_trees_give_the_gradient_of_padded_rows(kind, tokenizer, stems, replies, budget):
-    turns = []
-    for index, reply in enumerate(replies):  # each reply may become the history of a later turn
-        turns.append(SimpleNamespace(prompt_ids=stems[index % len(stems)], token_ids=reply))
-        stems = [*stems, turns[-1].prompt_ids + reply]
-    model, gradients = small_model(tokenizer, kind), []
-    assert tree.install(model)
-    for trees in (True, False):
-        model.zero_grad()
-        for part in scoring.micro_batches(turns, budget, trees):
-            logprobs, _ = scoring.score(model, [turns[index] for index in part], 0.7, trees)
-            (logprobs @ torch.cat([torch.full((len(turns[i].token_ids),), i + 1.0) for i in part])).backward()
-        gradients.append(torch.cat([parameter.grad.flatten() for parameter in model.parameters()]))
-    assert (gradients[0] - gradients[1]).norm() <= 1e-5 * gradients[1].norm()
-
-
-def test_bfloat16_scores_stay_close(tokenizer):
-    model = small_model(tokenizer)
-    turns = rollout(short_games([0]), team(model, tokenizer, temperature=1.0))[0].turns
-    with torch.autocast("cpu", torch.bfloat16):
-        logprobs, _ = scoring.score(model, turns, 1.0, True)
-    assert logprobs.tolist() == pytest.approx([value for turn in turns for value in turn.logprobs], abs=0.15)
-
-
-def test_a_sliding_window_is_not_served_by_trees(tokenizer):
-    assert not tree.serves(
-        small_model(tokenizer, "qwen2", use_sliding_window=True, sliding_window=4, max_window_layers=0)
-    )
 
 
 def test_control_strings_in_content_stay_text():

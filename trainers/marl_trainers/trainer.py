@@ -17,7 +17,8 @@ from transformers.trainer_utils import TrainOutput
 import marl_envs
 from marl_agents import Episode, Group, rollout, write_episodes
 from marl_agents.episodes import Branch
-from marl_agents.local import scoring, tree
+from marl_agents.local import attention
+from marl_agents.local.scoring import Scorer
 from marl_agents.progress import Advance
 from marl_agents.rollouts import plain_options, started
 from marl_agents.specs import Spec
@@ -77,8 +78,7 @@ class MultiAgentGRPOTrainer(TRLBridge):
         sets = name_sets(eval_data)
         self._holdout = hold_out(made, sets)
         self._roster = Roster(model, processing_class, self._holdout.train, policies or {}, args, peft_config)
-        self._trees = tree.serves(self._roster.weights.base)
-        if not self._trees:
+        if not attention.serves(self._roster.weights.base):
             logger.warning("prefix trees do not serve this architecture; using padded rows, which is slower")
         super().__init__(
             self._roster.weights.model,
@@ -223,21 +223,19 @@ class MultiAgentGRPOTrainer(TRLBridge):
     def _role_backward(self, role: str, examples: Sequence[Example]) -> torch.Tensor:
         weights, temperature = self._roster.weights, self._roster.local[role].sampling.temperature
         total = torch.zeros((), device=self.args.device)
-        for part in scoring.micro_batches([e.turn for e in examples], self.args.micro_batch_tokens, self._trees):
-            batch = [examples[index] for index in part]
-            turns = [example.turn for example in batch]
-            reference = None
-            if self.beta:
-                with torch.no_grad(), weights.use(role, at_start=True), weights.autocast():
-                    reference, _ = scoring.score(self.model, turns, temperature, self._trees)
-            with weights.use(role):
-                with weights.autocast():
-                    logprobs, entropies = scoring.score(self.model, turns, temperature, self._trees)
+        scorer = Scorer(weights.model, temperature, self.args.micro_batch_tokens, weights.autocast)
+        turns = [example.turn for example in examples]
+        with weights.use(role, at_start=True):
+            references = scorer.logprobs(turns) if self.beta else []
+        with weights.use(role):
+            for indices, logprobs, entropies in scorer.passes(turns):
+                batch = [examples[index] for index in indices]
+                reference = torch.cat([references[index] for index in indices]) if self.beta else None
                 loss = self.clipped_loss(batch, logprobs, entropies, reference, self.algorithm.ratio == "turn")
                 self.accelerator.backward(loss)
-            total += loss.detach()
-            sampled = (value for turn in turns for value in turn.logprobs)
-            self.record({"log_ratio": fmean(abs(a - b) for a, b in zip(logprobs.tolist(), sampled, strict=True))})
+                total += loss.detach()
+                sampled = (value for example in batch for value in example.turn.logprobs)
+                self.record({"log_ratio": fmean(abs(a - b) for a, b in zip(logprobs.tolist(), sampled, strict=True))})
         return total
 
 

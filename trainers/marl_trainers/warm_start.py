@@ -9,8 +9,8 @@ import torch
 from transformers import get_cosine_schedule_with_warmup
 
 from marl_agents import Episode, rollout
-from marl_agents.local import scoring, tree
 from marl_agents.local.policy import LocalPolicy
+from marl_agents.local.scoring import Scorer
 from marl_agents.policy import ScriptedPolicy
 from marl_agents.rollouts import started
 from marl_envs import GameEnv, UsageError
@@ -82,7 +82,7 @@ def warm_start(
 ) -> None:
     """Minimise the mean cross-entropy of the teacher's moves, for the roles of `policies`."""
     assert args.warm_start_steps is not None and args.warm_start_learning_rate is not None
-    steps, trees = args.warm_start_steps, tree.serves(weights.base)
+    steps, scorer = args.warm_start_steps, Scorer(weights.model, 1.0, args.micro_batch_tokens, weights.autocast)
     optimiser = torch.optim.AdamW(parameters, args.warm_start_learning_rate, (0.9, 0.98), fused=True)
     schedule = get_cosine_schedule_with_warmup(optimiser, steps // 20, steps)
     weights.model.train()
@@ -94,10 +94,8 @@ def warm_start(
         total = 0.0
         for lessons in by_role.values():
             with weights.use(lessons[0].role):
-                for part in scoring.micro_batches(lessons, args.micro_batch_tokens, trees):
-                    with weights.autocast():
-                        logprobs, _ = scoring.score(weights.model, [lessons[index] for index in part], 1.0, trees)
-                    loss = -logprobs.sum() / tokens
+                for scored in scorer.passes(lessons):
+                    loss = -scored.logprobs.sum() / tokens
                     loss.backward()
                     total += loss.item()
         torch.nn.utils.clip_grad_norm_(parameters, 1.0)

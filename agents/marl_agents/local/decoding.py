@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from transformers import GenerationConfig, LogitsProcessorList
 
-from marl_agents.local import tree
-from marl_agents.local.tree import KeyValueStore, Run, TokenTree
+from marl_agents.local import attention, forward
+from marl_agents.local.graphs import Graphs
+from marl_agents.local.stores import Cache
+from marl_agents.local.tree import Run, TokenTree, shared_length
 from marl_agents.policy import Sampling
 
 _CACHE_BYTES = 4 * 2**30
@@ -35,49 +37,53 @@ class Decoder:
 
     def __init__(self, model: Any, sampling: Sampling, stop_ids: Collection[int]) -> None:
         self._model, self._sampling, self._stop_ids = model, sampling, stop_ids
-        self._trees = tree.install(model)
-        config = model.config.get_text_config()
-        heads = config.num_attention_heads
-        depth = getattr(config, "head_dim", None) or config.hidden_size // heads
-        key_heads = getattr(config, "num_key_value_heads", None) or heads
-        self._values_a_token = 2 * config.num_hidden_layers * key_heads * depth
+        self._trees = attention.install(model)
+        config, (heads, depth) = model.config.get_text_config(), forward.key_shape(model)
+        self._values_a_token = 2 * config.num_hidden_layers * heads * depth
         self._max_rows = max(1, _LOGITS_AT_ONCE // config.vocab_size)
         self.clear()
 
     def clear(self) -> None:
-        self._tree, self._store = TokenTree(), KeyValueStore()
+        self._tree, self._cache = TokenTree(), Cache()
+        self._graphs: Graphs | None = None
 
     def complete(self, drafts: Sequence[Draft]) -> None:
-        device = self._model.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else self._model.dtype
-        budget = _CACHE_BYTES // (self._values_a_token * dtype.itemsize)
-        for batch in self._batches(sorted(drafts, key=lambda draft: draft.prompt), budget):
-            if len(self._tree) + sum(len(draft.prompt) + draft.limit for draft in batch) > budget:
+        budget = _CACHE_BYTES // (self._values_a_token * forward.compute_dtype(self._model).itemsize)
+        for batch, tokens in self._batches(sorted(drafts, key=lambda draft: draft.prompt), budget):
+            if len(self._tree) + tokens > budget:
                 prompts = {draft.prompt for draft in batch}
                 if len(self._tree) + sum(map(self._tree.missing, prompts)) + sum(d.limit for d in batch) > budget:
                     self.clear()
-            (self._on_tree if self._trees else self._on_rows)(batch)
+            if self._trees:
+                self._on_tree(batch, budget)
+            else:
+                self._on_rows(batch)
 
-    def _batches(self, drafts: Sequence[Draft], budget: int) -> Iterator[list[Draft]]:
-        """Batches whose keys and values fit the budget even if nothing is shared."""
+    def _batches(self, drafts: Sequence[Draft], budget: int) -> Iterator[tuple[list[Draft], int]]:
+        """Batches whose keys and values fit an empty cache, each with its number of tokens."""
         batch: list[Draft] = []
         tokens = 0
         for draft in drafts:
             needed = len(draft.prompt) + draft.limit
-            if batch and (tokens + needed > budget or len(batch) == self._max_rows):
-                yield batch
-                batch, tokens = [], 0
+            shared = shared_length(batch[-1].prompt, draft.prompt) if batch and self._trees else 0
+            if batch and (tokens + needed - shared > budget or len(batch) == self._max_rows):
+                yield batch, tokens
+                batch, tokens, shared = [], 0, 0
             batch.append(draft)
-            tokens += needed
+            tokens += needed - shared
         if batch:
-            yield batch
+            yield batch, tokens
 
-    def _on_tree(self, drafts: list[Draft]) -> None:
+    def _on_tree(self, drafts: list[Draft], budget: int) -> None:
         runs = {prompt: self._tree.add(prompt) for prompt in dict.fromkeys(draft.prompt for draft in drafts)}
+        capacity = self._cache.capacity
+        self._cache.reserve(len(self._tree) + sum(draft.limit for draft in drafts), budget)
+        if self._cache.capacity != capacity and forward.tuned_for_cuda(self._model.device):
+            self._graphs = Graphs(self._model)
         logits = self._prefill(list(runs.values()))
         place = {prompt: index for index, prompt in enumerate(runs)}
         rows = [place[draft.prompt] for draft in drafts]
-        live = [(draft, np.pad(runs[draft.prompt].path, (0, draft.limit))) for draft in drafts]
+        live = [(draft, np.append(runs[draft.prompt].path, [0] * draft.limit)) for draft in drafts]
         while True:
             self._sample([draft for draft, _ in live], logits, rows)
             if not (live := [(draft, path) for draft, path in live if not draft.done]):
@@ -89,27 +95,29 @@ class Decoder:
                 end = len(draft.prompt) + len(draft.tokens)
                 path[end - 1] = node = self._tree.child(int(path[end - 2]), draft.tokens[-1])
                 rows.append(steps.setdefault(node, (len(steps), Run(path, end - 1, end)))[0])
-            distinct = [run for _, run in steps.values()]
-            logits = tree.forward(self._model, self._tree, distinct, np.arange(len(distinct)), self._store)
+            logits = self._logits([run for _, run in steps.values()], range(len(steps)), self._graphs)
+
+    def _logits(self, runs: Sequence[Run], wanted: Sequence[int], graphs: Graphs | None = None) -> torch.Tensor:
+        plan = forward.make_plan(self._model, self._tree, runs, wanted, self._cache, few_shapes=graphs is not None)
+        return (graphs.logits(plan) if graphs else forward.logits(self._model, plan))[: len(wanted)]
 
     def _prefill(self, runs: list[Run]) -> torch.Tensor:
         """Compute the new tokens of each prompt, and return the logits after each prompt's last token."""
-        # A prompt that is wholly cached still needs its last token run, since logits are not kept.
-        runs = [Run(run.path, min(run.start, run.stop - 1), run.stop) for run in runs]
         logits = []
         chunk: list[Run] = []
         wanted: list[int] = []
         tokens = 0
-        pieces = tree.split_runs(runs)
-        for piece in pieces:
-            chunk.append(piece)
-            tokens += piece.stop - piece.start
-            if piece.stop == len(piece.path):
-                wanted.append(tokens - 1)
-            if tokens >= _PREFILL_TOKENS or piece is pieces[-1]:
-                logits.append(tree.forward(self._model, self._tree, chunk, wanted, self._store))
-                chunk, wanted, tokens = [], [], 0
-        return torch.cat(logits)
+        for path, start, stop in runs:
+            start = min(start, stop - 1)  # a wholly cached prompt still needs its last token run: logits are not kept
+            while start < stop:
+                end = min(stop, start + _PREFILL_TOKENS - tokens)
+                chunk.append(Run(path, start, end))
+                tokens, start = tokens + end - start, end
+                wanted += [tokens - 1] * (end == stop)
+                if tokens == _PREFILL_TOKENS:
+                    logits.append(self._logits(chunk, wanted))
+                    chunk, wanted, tokens = [], [], 0
+        return torch.cat([*logits, self._logits(chunk, wanted)] if chunk else logits)
 
     def _on_rows(self, drafts: list[Draft]) -> None:
         """For architectures that trees cannot serve: `generate` on padded rows, made to follow our own draws."""

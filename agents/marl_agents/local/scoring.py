@@ -1,70 +1,120 @@
 """The log-probabilities of given replies, with gradients if they are on."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.utils.checkpoint import checkpoint
 
-from marl_agents.local import tree
+from marl_agents.local import attention, forward, packing
+from marl_agents.local.attention import Store
+from marl_agents.local.packing import Scored
+from marl_agents.local.stores import Trunk
+from marl_agents.local.tree import TokenTree
 
-
-class Scored(Protocol):
-    @property
-    def prompt_ids(self) -> tuple[int, ...]: ...
-    @property
-    def token_ids(self) -> tuple[int, ...]: ...
-
-
-def micro_batches(turns: Sequence[Scored], budget: int, trees: bool) -> list[list[int]]:
-    """Positions in `turns`, in batches of at most `budget` computed tokens. A longer turn goes alone."""
-    sequences = [turn.prompt_ids + turn.token_ids for turn in turns]
-    batches: list[list[int]] = []
-    previous: tuple[int, ...] = ()
-    used = 0
-    # Sorted sequences stand next to those with which they share most; padded rows go by length instead.
-    for index in sorted(range(len(turns)), key=lambda i: sequences[i] if trees else len(sequences[i])):
-        sequence = sequences[index]
-        if batches:
-            shared = next(
-                (at for at, (a, b) in enumerate(zip(previous, sequence, strict=False)) if a != b), len(previous)
-            )
-            used = used + len(sequence) - shared if trees else len(sequence) * (len(batches[-1]) + 1)
-        if not batches or used > budget:
-            batches.append([])
-            used = len(sequence)
-        batches[-1].append(index)
-        previous = sequence
-    return batches
+_LOGITS_AT_ONCE = 2**25
 
 
-def score(model: Any, turns: Sequence[Scored], temperature: float, trees: bool) -> tuple[torch.Tensor, torch.Tensor]:
-    """(tokens,) twice: the log-probability and the entropy at every reply token, turn after turn."""
-    logits, rows = _on_tree(model, turns) if trees else _on_rows(model, turns)
-    logprobs = (logits / temperature if temperature != 1 else logits).log_softmax(-1)
-    index = torch.as_tensor(rows, device=logits.device)
-    targets = torch.tensor([token for turn in turns for token in turn.token_ids], device=logits.device)
-    with torch.no_grad():
-        entropies = -(logprobs.exp() * logprobs).sum(-1)
-    # Unlike indexing with repeats, `gather` sums its gradient in a fixed order on a CPU.
-    return logprobs.flatten().gather(0, index * logprobs.shape[1] + targets), entropies[index]
+class Text(NamedTuple):
+    """A reply to score that is not a played turn."""
+
+    prompt_ids: tuple[int, ...]
+    token_ids: tuple[int, ...]
 
 
-def _on_tree(model: Any, turns: Sequence[Scored]) -> tuple[torch.Tensor, np.ndarray]:
-    inputs = [turn.prompt_ids + turn.token_ids[:-1] for turn in turns]
-    prefixes = tree.TokenTree()
-    # Longest first, so that a role's last turn brings the earlier ones along in one run.
-    runs = {ids: prefixes.add(ids) for ids in sorted(set(inputs), key=lambda ids: (-len(ids), ids))}
-    nodes = [runs[ids].path[len(turn.prompt_ids) - 1 :] for ids, turn in zip(inputs, turns, strict=True)]
-    wanted, rows = np.unique(np.concatenate(nodes), return_inverse=True)
-    return tree.forward(model, prefixes, tree.split_runs(list(runs.values())), wanted), rows
+class Pass(NamedTuple):
+    """Some of the turns. The tensors have an entry for every reply token, turn after turn."""
+
+    indices: list[int]
+    logprobs: torch.Tensor
+    entropies: torch.Tensor
 
 
-def _on_rows(model: Any, turns: Sequence[Scored]) -> tuple[torch.Tensor, np.ndarray]:
-    device = next(model.parameters()).device
-    inputs = [torch.tensor(turn.prompt_ids + turn.token_ids[:-1], device=device) for turn in turns]
-    ids = torch.nn.utils.rnn.pad_sequence(inputs, batch_first=True)
-    mask = torch.nn.utils.rnn.pad_sequence([torch.ones_like(row) for row in inputs], batch_first=True)
-    logits = model(input_ids=ids, attention_mask=mask, use_cache=False).logits
-    kept = [logits[row, len(turn.prompt_ids) - 1 : len(inputs[row])] for row, turn in enumerate(turns)]
-    return torch.cat(kept).float(), np.arange(sum(map(len, kept)))
+@dataclass(frozen=True)
+class Scorer:
+    """Scores on prefix trees, or on padded rows for an architecture that they do not serve."""
+
+    model: Any
+    temperature: float = 1.0
+    budget: int = 2048
+    """Distinct tokens a pass."""
+    autocast: Callable[[], AbstractContextManager[Any]] = nullcontext
+
+    def passes(self, turns: Sequence[Scored]) -> Iterator[Pass]:
+        """Run backward on each pass before taking the next. The gradient is whole once the iterator is exhausted."""
+        if not attention.install(self.model):
+            for indices in packing.row_passes(turns, self.budget):
+                with self.autocast():
+                    scores = self._on_rows([turns[index] for index in indices])
+                yield Pass(indices, *scores)
+            return
+        for ids, passes in packing.tree_passes(turns, self.budget):
+            trunk, store = Trunk(), None
+            if ids:
+                with self.autocast():
+                    tree = TokenTree()
+                    forward.hidden_states(self.model, forward.make_plan(self.model, tree, [tree.add(ids)], [], trunk))
+                store = trunk.branches(len(ids))
+            for indices in passes:
+                with self.autocast():
+                    scores = self._on_tree([turns[index] for index in indices], ids, store)
+                yield Pass(indices, *scores)
+            trunk.backward()
+
+    @torch.no_grad()
+    def logprobs(self, turns: Sequence[Scored]) -> list[torch.Tensor]:
+        """(tokens,) for each turn."""
+        found: dict[int, torch.Tensor] = {}
+        for indices, logprobs, _ in self.passes(turns):
+            found.update(zip(indices, logprobs.split([len(turns[i].token_ids) for i in indices]), strict=True))
+        return [found[index] for index in range(len(turns))]
+
+    def _on_tree(
+        self, turns: Sequence[Scored], trunk: tuple[int, ...], store: Store | None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        tree = TokenTree()
+        tree.add(trunk)
+        runs = [tree.add(turn.prompt_ids + turn.token_ids[:-1]) for turn in turns]
+        nodes = [run.path[len(turn.prompt_ids) - 1 :] for run, turn in zip(runs, turns, strict=True)]
+        wanted, rows = np.unique(np.concatenate(nodes), return_inverse=True)
+        new = [run for run in runs if run.start < run.stop]
+        hidden = forward.hidden_states(self.model, forward.make_plan(self.model, tree, new, wanted - len(trunk), store))
+        return self._project(hidden, self.model.get_output_embeddings(), rows, turns)
+
+    def _on_rows(self, turns: Sequence[Scored]) -> tuple[torch.Tensor, torch.Tensor]:
+        inputs = [torch.tensor(turn.prompt_ids + turn.token_ids[:-1], device=self.model.device) for turn in turns]
+        ids = torch.nn.utils.rnn.pad_sequence(inputs, batch_first=True)
+        mask = torch.nn.utils.rnn.pad_sequence([torch.ones_like(row) for row in inputs], batch_first=True)
+        # The model's own logits, since an architecture may scale or cap them after its projection.
+        logits = self.model(input_ids=ids, attention_mask=mask, use_cache=False).logits
+        kept = torch.cat([logits[row, len(t.prompt_ids) - 1 : len(inputs[row])] for row, t in enumerate(turns)])
+        return self._project(kept, torch.nn.Identity(), np.arange(len(kept)), turns)
+
+    def _project(
+        self, hidden: torch.Tensor, head: Any, rows: np.ndarray, turns: Sequence[Scored]
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each reply token is scored from its row of `hidden`. Only one chunk's logits are in memory at a time."""
+        targets = np.array([token for turn in turns for token in turn.token_ids])
+        size = max(1, _LOGITS_AT_ONCE // self.model.config.get_text_config().vocab_size)
+        chunks, order = hidden.split(size), np.argsort(rows, kind="stable")
+
+        def score(chunk: torch.Tensor, at: torch.Tensor, tokens: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+            logits = head(chunk).float()
+            logprobs = (logits / self.temperature if self.temperature != 1 else logits).log_softmax(-1)
+            # Unlike indexing with repeats, `gather` sums its gradient in a fixed order on a CPU.
+            picked = logprobs.flatten().gather(0, at * logprobs.shape[1] + tokens)
+            with torch.no_grad():
+                return picked, -logprobs.exp().mul_(logprobs).sum(-1)[at]
+
+        parts = []
+        for number, chunk in enumerate(chunks):
+            own = order[rows[order] // size == number]
+            inputs = [chunk, *(torch.as_tensor(x, device=chunk.device) for x in (rows[own] % size, targets[own]))]
+            again = chunk.requires_grad and number < len(chunks) - 1
+            parts.append(checkpoint(score, *inputs, use_reentrant=False) if again else score(*inputs))
+        back = torch.as_tensor(np.argsort(order), device=hidden.device)
+        logprobs, entropies = (torch.cat(half)[back] for half in zip(*parts, strict=True))
+        return logprobs, entropies

@@ -1,0 +1,126 @@
+"""Running a model on the nodes of a prefix tree, so that each distinct prefix is computed once."""
+
+import importlib.util
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from marl_agents.local import blocks
+from marl_agents.local.attention import Plan, Store
+from marl_agents.local.stores import Cache
+from marl_agents.local.tree import Run, TokenTree
+
+_CPU_GATHER_BYTES = 2**22  # gathered keys this small are still in the processor's cache when attention reads them
+
+
+def compute_dtype(model: Any) -> torch.dtype:
+    weight = model.get_input_embeddings().weight
+    device = weight.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
+
+
+def key_shape(model: Any) -> tuple[int, int]:
+    """The number of key heads, and their depth."""
+    config = model.config.get_text_config()
+    heads = config.num_attention_heads
+    depth = getattr(config, "head_dim", None) or config.hidden_size // heads
+    return getattr(config, "num_key_value_heads", None) or heads, depth
+
+
+def tuned_for_cuda(device: torch.device) -> bool:
+    """Whether to use CUDA graphs and FlexAttention. Without them a GPU runs the same code as a CPU."""
+    return device.type == "cuda" and not os.environ.get("MARL_PLAIN_CUDA")
+
+
+def _takes_flex(device: torch.device) -> bool:
+    return tuned_for_cuda(device) and importlib.util.find_spec("triton") is not None
+
+
+def make_plan(
+    model: Any,
+    tree: TokenTree,
+    runs: Sequence[Run],
+    wanted: Sequence[int] | np.ndarray,
+    store: Store | None = None,
+    *,
+    few_shapes: bool = False,
+) -> Plan:
+    """Plan a pass over the runs, laid end to end, that gives the hidden states at the `wanted` places.
+
+    With a `Cache` the runs may be any nodes. Otherwise they are the whole tree but for a trunk, depth first.
+    """
+    device, dtype = model.get_input_embeddings().weight.device, compute_dtype(model)
+    cached = isinstance(store, Cache)
+    # For bfloat16, a CPU's matrix library compiles a kernel for each new shape, at the cost of many calls.
+    per_octave = 1 if few_shapes else 4 if device.type == "cpu" and dtype != torch.float32 else 0
+    row = blocks.lay_out(runs, per_octave)
+    nodes, wanted = row.nodes, np.asarray(wanted, dtype=np.int64)
+    if len(wanted):
+        wanted = wanted[np.arange(blocks.rounded(len(wanted), per_octave)).clip(max=len(wanted) - 1)]
+
+    def tensor(array: Any) -> torch.Tensor:
+        return torch.as_tensor(array, dtype=torch.long, device=device)
+
+    def in_order(order: np.ndarray) -> Plan:
+        ids = [tree.tokens[node] for node in nodes[order].tolist()]
+        return Plan(*map(tensor, (ids, nodes[order], row.positions[order], np.argsort(order)[wanted])), store)
+
+    if not cached and _takes_flex(device):
+        plan = in_order(np.arange(len(nodes)))
+        plan.block_mask = _block_mask(runs, len(tree), device)
+        return plan
+    heads, depth = key_shape(model)
+    groups = model.config.num_attention_heads // heads
+    in_pieces = device.type == "cpu" and not torch.is_grad_enabled() and not few_shapes
+    max_keys = _CPU_GATHER_BYTES / (2 * heads * depth * dtype.itemsize) if in_pieces else np.inf
+    buckets = blocks.make_buckets(row, groups, max_keys, per_octave)
+    order = np.concatenate([bucket.queries.ravel() for bucket in buckets])
+    plan = in_order(order)
+    if not cached:  # keys are found in the row itself, after those of the trunk
+        places = np.arange(len(tree))
+        places[nodes[order]] = nodes[0] + np.arange(len(order))
+    paths = tensor(row.paths)
+    for queries, keys, depths in buckets:
+        at = tensor(depths)[:, None]
+        on_path = paths[tensor(row.run[queries])[..., None], at] == tensor(keys)[:, None]
+        allowed = on_path & (at <= tensor(row.positions[queries])[..., None]) & tensor(keys)[:, None].ge(0)
+        mask = torch.zeros_like(allowed, dtype=dtype).masked_fill_(~allowed, -torch.inf)
+        plan.masks.append(mask.repeat(1, groups, 1)[:, None])
+        plan.keys.append(tensor(keys.clip(min=0) if cached else places[keys.clip(min=0)]))
+    return plan
+
+
+def _block_mask(runs: Sequence[Run], size: int, device: torch.device) -> Any:
+    """In a tree laid out depth first, a query sees key k when k <= query <= the end of k's subtree."""
+    from torch.nn.attention.flex_attention import create_block_mask
+
+    last = np.zeros(size + 128, dtype=np.int64)  # a kernel may read as far as the end of its block
+    for path, _, stop in runs:
+        last[path[:stop]] = path[stop - 1]
+    ends, trunk = torch.as_tensor(last, device=device), int(runs[0].path[runs[0].start])
+    offset = torch.tensor(trunk, device=device)  # a Python number would be compiled in
+
+    def sees(_: Any, __: Any, query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
+        return (key <= query + offset) & (query + offset <= ends[key])
+
+    return create_block_mask(sees, None, None, size - trunk, size, device=device)
+
+
+def hidden_states(model: Any, plan: Plan) -> torch.Tensor:
+    """(wanted, width). The plan may have padded `wanted` with copies of its last place."""
+    output = model.get_decoder()(
+        input_ids=plan.ids[None],
+        position_ids=plan.positions[None],
+        attention_mask=plan.ids.view(1, 1, 1, -1),  # any four-dimensional mask stops the model from building its own
+        use_cache=False,
+        tree_plan=plan,
+    )
+    return output.last_hidden_state.squeeze(0).index_select(0, plan.wanted)
+
+
+def logits(model: Any, plan: Plan) -> torch.Tensor:
+    """(wanted, vocabulary)."""
+    return model.get_output_embeddings()(hidden_states(model, plan)).float()

@@ -1,0 +1,152 @@
+import copy
+from random import Random
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from marl_agents import rollout
+from marl_agents.local import attention, forward, scoring
+from marl_agents.local.scoring import Scorer, Text
+from marl_agents.local.tree import TokenTree
+from support import REWRITING, count_tokens, plain_logprobs, short_games, small_model, team
+
+KINDS = ["llama", "qwen2", "qwen3"]
+ids = st.lists(st.integers(5, 7), min_size=1, max_size=40).map(tuple)
+
+
+def gradient(model):
+    flat = torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+    model.zero_grad()
+    return flat
+
+
+def assert_packed_equals_padded(model, turns, budget):
+    for indices, logprobs, _ in Scorer(model, 0.7, budget).passes(turns):
+        (logprobs @ torch.cat([torch.full((len(turns[i].token_ids),), i + 1.0) for i in indices])).backward()
+    packed = gradient(model)
+    rows = [torch.tensor(turn.prompt_ids + turn.token_ids) for turn in turns]
+    padded = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+    logprobs = (model(input_ids=padded).logits[:, :-1] / 0.7).log_softmax(-1).gather(2, padded[:, 1:, None])
+    sum((i + 1) * logprobs[i, len(t.prompt_ids) - 1 : len(rows[i]) - 1].sum() for i, t in enumerate(turns)).backward()
+    expected = gradient(model)
+    assert (packed - expected).norm() <= 1e-5 * expected.norm()
+
+
+def group(prompt, episodes, turns, size=10):
+    """Episodes that share a prompt and nothing else. Each turn is told `size` tokens and says as many."""
+    rng, texts = Random(0), []
+    shared = tuple(rng.choices(range(5, 200), k=prompt))
+    for episode in range(episodes):
+        context = (*shared, 5 + episode)
+        for _ in range(turns):
+            told, said = (tuple(rng.choices(range(5, 200), k=size)) for _ in range(2))
+            texts.append(Text(context + told, said))
+            context += told + said
+    return texts
+
+
+def distinct(turns):
+    """The number of distinct tokens, and of the pairs of a token and an ancestor, which attention cannot avoid."""
+    tree = TokenTree()
+    runs = [tree.add(turn.prompt_ids + turn.token_ids[:-1]) for turn in turns]
+    return len(tree), sum(sum(range(run.start + 1, run.stop + 1)) for run in runs)
+
+
+@settings(max_examples=15)
+@pytest.mark.parametrize("kind", KINDS)
+@given(
+    opening=ids,
+    stems=st.lists(ids, min_size=1, max_size=3),
+    replies=st.lists(ids, min_size=1, max_size=8),
+    budget=st.integers(1, 200),
+    chunk=st.sampled_from([7, 1000]),
+)
+def test_random_trees_give_the_gradient_of_padded_rows(kind, tokenizer, opening, stems, replies, budget, chunk):
+    turns, stems = [], [opening + stem for stem in stems]
+    for index, reply in enumerate(replies):  # each reply may become the history of a later turn
+        turns.append(Text(stems[index * 2 % len(stems)], reply))
+        stems = [*stems, turns[-1].prompt_ids + reply]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scoring, "_LOGITS_AT_ONCE", chunk * len(tokenizer))
+        assert_packed_equals_padded(small_model(tokenizer, kind), turns, budget)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_so_do_turns_under_a_template_that_drops_earlier_text(kind, tokenizer):
+    tokenizer = copy.deepcopy(tokenizer)
+    tokenizer.chat_template = REWRITING
+    model = small_model(tokenizer, kind)
+    turns = [t for e in rollout(short_games([0, 0, 1]), team(model, tokenizer, temperature=1.0)) for t in e.turns]
+    assert turns[2].prompt_ids[: len(turns[0].prompt_ids) + 6] != turns[0].prompt_ids + turns[0].token_ids
+    assert_packed_equals_padded(model, turns, 200)
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+def test_a_prompt_over_the_budget_is_still_computed_once(tokenizer, recompute):
+    model, turns = small_model(tokenizer).train(), group(300, 8, 2)
+    if recompute:
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+    counts = count_tokens(model)
+    assert_packed_equals_padded(model, turns, 100)
+    trunk, *passes, _ = counts
+    assert trunk == 300 and len(passes) == 4 and max(passes) <= 100 and trunk + sum(passes) == distinct(turns)[0]
+
+
+def work_and_memory(model, turns, budget, monkeypatch):
+    """Tokens computed, pairs that attention scored, and the most bytes held for a backward pass."""
+    counts, pairs, attend = count_tokens(model), [], attention._attend
+    monkeypatch.setattr(attention, "_attend", lambda *given: pairs.append(given[3].numel()) or attend(*given))
+    held, peak = {}, 0
+
+    class Saved:
+        def __init__(self, tensor):
+            self.tensor = tensor.detach()
+            held[id(self)] = tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()
+
+        def __del__(self):
+            del held[id(self)]
+
+    with torch.autograd.graph.saved_tensors_hooks(Saved, lambda saved: saved.tensor):
+        for scored in Scorer(model, budget=budget).passes(turns):
+            peak = max(peak, sum(dict(held.values()).values()))
+            scored.logprobs.sum().backward()
+    return sum(counts), sum(pairs) / 4, peak  # two layers, and two heads a key head
+
+
+@pytest.mark.parametrize(("episodes", "turns"), [(120, 2), (12, 20)], ids=["episodes", "turns"])
+def test_ten_times_the_size_costs_what_its_tokens_need_and_no_more_memory(tokenizer, monkeypatch, episodes, turns):
+    overheads, peaks = [], []
+    for texts in (group(150, 12, 2), group(150, episodes, turns)):
+        with monkeypatch.context() as patch:
+            tokens, pairs, peak = work_and_memory(small_model(tokenizer), texts, 512, patch)
+        assert tokens == distinct(texts)[0]
+        overheads.append(pairs / distinct(texts)[1])
+        peaks.append(peak)
+    assert 1 <= overheads[1] <= 1.05 * overheads[0] < 1.6
+    assert peaks[1] <= 1.2 * peaks[0]
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+@pytest.mark.parametrize("budget", [60, 1000], ids=["trunk", "one pass"])
+def test_the_flex_attention_mask_gives_the_same_scores(tokenizer, monkeypatch, budget):
+    """Forward only, and not compiled: that is all that FlexAttention does on a CPU."""
+    model, turns = small_model(tokenizer), group(140, 3, 2)
+    monkeypatch.setattr(forward, "_takes_flex", lambda device: True)
+    monkeypatch.setattr(attention, "_gathered", None)
+    for turn, logprobs in zip(turns, Scorer(model, budget=budget).logprobs(turns), strict=True):
+        assert logprobs.tolist() == pytest.approx(plain_logprobs(model, turn).tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize("budget", [60, 1000], ids=["trunk", "one pass"])
+def test_bfloat16_scores_stay_close(tokenizer, budget):
+    model, turns = small_model(tokenizer), group(141, 3, 2)
+    scorer = Scorer(model, budget=budget, autocast=lambda: torch.autocast("cpu", torch.bfloat16))
+    for turn, logprobs in zip(turns, scorer.logprobs(turns), strict=True):
+        assert logprobs.tolist() == pytest.approx(plain_logprobs(model, turn).tolist(), abs=0.15)
+
+
+def test_a_sliding_window_is_not_served_by_trees(tokenizer):
+    windowed = small_model(tokenizer, "qwen2", use_sliding_window=True, sliding_window=4, max_window_layers=0)
+    assert not attention.serves(windowed)
