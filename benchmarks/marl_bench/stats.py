@@ -88,7 +88,7 @@ def interquartile_mean(values: Iterable[float]) -> float:
     ordered = np.sort(np.fromiter(values, float))
     if not (n := len(ordered)):
         return math.nan
-    return float(np.average(ordered, weights=np.diff(np.clip(np.arange(n + 1), n / 4, 3 * n / 4))))
+    return float(np.average(ordered, weights=np.diff(np.arange(n + 1.0).clip(n / 4, 3 * n / 4))))
 
 
 def avg_at_k(score: Score) -> float | None:

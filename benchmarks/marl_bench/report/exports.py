@@ -1,0 +1,90 @@
+"""A table as CSV, Markdown or LaTeX. Names come from users, and stay text in each."""
+
+import csv as csv_format
+import io
+import math
+import re
+from collections.abc import Iterable
+
+from marl_bench.report.tables import Rate, Table, Value, text
+from marl_envs.core.views import printable
+
+# An underscore between letters or digits is never emphasis. Links also form from a bare address.
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_LATEX = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        # After a row's end, a bracket or a star would be read as its argument.
+        **{character: f"{{{character}}}" for character in "[]*"},
+        "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}",
+        "<": r"\textless{}", ">": r"\textgreater{}", "▲": r"$\uparrow$", "▼": r"$\downarrow$", "†": r"$\dagger$",
+    }
+)  # fmt: skip
+
+
+def one_line(words: str) -> str:
+    return printable(" ".join(words.split()))
+
+
+def csv(table: Table) -> str:
+    """Numbers in full and rates as fractions, with an interval's ends and the verdict in columns of their own."""
+    columns: list[list[Value]] = []
+    for place, name in enumerate(table.columns):
+        values = [row[place] for row in table.rows]
+        rates = [value if isinstance(value, Rate) else None for value in values]
+        columns.append([name, *(value.value if isinstance(value, Rate) else value for value in values)])
+        if any(rate and rate.bounds for rate in rates):
+            for end, word in enumerate(("low", "high")):
+                columns.append([f"{name} {word}", *(r.bounds[end] if r and r.bounds else None for r in rates)])
+        if any(rate and rate.verdict for rate in rates):
+            columns.append([f"{name} verdict", *(rate.verdict if rate else None for rate in rates)])
+    file = io.StringIO()
+    csv_format.writer(file, lineterminator="\n").writerows(map(_inert, row) for row in zip(*columns, strict=True))
+    return file.getvalue()
+
+
+def _inert(value: Value) -> Value:
+    """A spreadsheet runs text that starts like a formula. Some also split a line at semicolons."""
+    if isinstance(value, float):
+        return float(f"{value:.12g}") if math.isfinite(value) else None
+    return re.sub(r"(^|;)(?=[\s\"]*[=+\-@])", r"\1'", one_line(value)) if isinstance(value, str) else value
+
+
+def markdown(table: Table) -> str:
+    """A pipe table, then its note."""
+
+    def escaped(value: Value) -> str:
+        return _MARKDOWN.sub(r"\\\g<0>", one_line(text(value)))
+
+    def line(entries: Iterable[str]) -> str:
+        return f"| {' | '.join(entries)} |\n"
+
+    rule = line("---:" if numeric else "---" for numeric in table.numeric)
+    body = "".join(line(map(escaped, row)) for row in table.rows)
+    return line(map(escaped, table.columns)) + rule + body + (f"\n{escaped(table.note)}\n" if table.note else "")
+
+
+def latex(table: Table) -> str:
+    """A `table` float that needs no package."""
+
+    def escaped(value: Value) -> str:
+        return one_line(text(value)).translate(_LATEX)
+
+    def line(entries: Iterable[Value]) -> str:
+        return " & ".join(map(escaped, entries)) + r" \\"
+
+    alignment = "".join("r" if numeric else "l" for numeric in table.numeric)
+    lines = [
+        r"\begin{table}",
+        r"\centering\small",
+        rf"\caption{{{escaped(f'{table.caption}. {table.note}')}}}",
+        rf"\begin{{tabular}}{{{alignment}}}",
+        r"\hline",
+        line(table.columns),
+        r"\hline",
+        *map(line, table.rows),
+        r"\hline",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
