@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from marl_envs.verifiers import math_answer, workers
+from marl_envs.verifiers.text import answer_words, overlap
 from support import public
 
 RIGHT = [
@@ -78,6 +79,34 @@ def test_fractions_are_compared_exactly(a, b):
 
     assert math_answer(boxed(latex(a)), str(a))
     assert math_answer(boxed(latex(a)), str(b)) == (a == b)
+
+
+@given(st.integers(-(10**12), 10**12), st.sampled_from(["{}", "{:,}", "{}.00", "x = {}", "\\${}", "{}\\text{{ cm}}"]))
+def test_an_integer_in_any_spelling_is_itself_and_not_its_neighbour(number, spelling):
+    reply = boxed(spelling.format(number))
+    assert math_answer(reply, number) and not math_answer(reply, number + 1)
+
+
+LATEX = st.lists(st.sampled_from([*"{}()^_/.,-=%$ \\0139xe", "\\frac", "\\text{", "\\boxed{", "10^", " or "])).map(
+    "".join
+)
+
+
+@given(LATEX | st.text(st.characters(exclude_categories=["Nd"])))
+def test_no_text_without_its_digits_passes_for_a_number(text):
+    assert math_answer(boxed(text), "7457") is False
+
+
+@given(st.lists(st.sampled_from(["red", "Fox", "7", "café"]), min_size=1), st.sampled_from(["the {}.", '"{}"', " {}!"]))
+def test_word_overlap_ignores_dress_and_charges_for_padding(words, dress):
+    gold = answer_words(" ".join(words))
+    assert answer_words(dress.format("  ".join(words).upper())) == gold
+    assert overlap(gold, gold) == (1, 1) and overlap([*gold, *gold], gold) == pytest.approx((1 / 2, 2 / 3))
+
+
+@pytest.mark.parametrize(("inside", "right"), [("0" * 999 + "1", True), ("0" * 1000 + "1", False)], ids=["at", "over"])
+def test_a_box_may_be_as_long_as_the_limit(inside, right):
+    assert math_answer(boxed(inside), "1") is right
 
 
 def test_verdicts_are_the_same_in_threads():

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from marl_envs import from_openai
-from marl_envs.core.moves import MAX_CALLS, MAX_MOVE_CHARS, format_call, parse_move
+from marl_envs import from_openai, list_envs, make
+from marl_envs.core.moves import MAX_CALLS, MAX_MOVE_CHARS, format_answer, format_call, parse_move
+from marl_envs.limits import MAX_NESTING
 
 TAGS = ["<think>", "</think>", "<answer>", "</answer>", "<tool_call>", "</tool_call>", '{"name": "f"}', "x", " "]
 soup = st.lists(st.sampled_from(TAGS) | st.text(max_size=3), max_size=14).map("".join)
@@ -45,6 +46,36 @@ def test_any_argument_survives_a_call(text):
     move = parse_move(format_call("f", {"text": text}))
     assert [call.arguments for call in move.calls] == [{"text": text}]
     assert (move.speech, move.answer) == ("", None)
+
+
+@given(soup, soup)
+def test_no_text_around_a_think_block_brings_it_out(before, after):
+    move = parse_move(f"{before}<think>secret</think>{after}")
+    assert "secret" not in repr(move)
+
+
+@given(soup)
+def test_any_text_stays_inside_an_answer(text):
+    move = parse_move(format_answer(text))
+    assert (move.speech, move.calls, move.error) == ("", (), None)
+    assert move.answer.replace(" ", "") == text.strip().replace(" ", "")
+
+
+@pytest.mark.parametrize("levels", [MAX_NESTING, MAX_NESTING + 1, 10**5])
+def test_a_call_may_be_nested_up_to_the_limit(levels):
+    inner = "[" * (levels - 2) + "]" * (levels - 2)
+    move = parse_move(f'<tool_call>{{"name": "f", "arguments": {{"a": {inner}}}}}</tool_call>')
+    assert move.error == (None if levels == MAX_NESTING else "the tool call is nested more than 64 levels deep")
+
+
+@pytest.mark.parametrize("id", list_envs())
+def test_every_game_refuses_an_overlong_reply_quickly(id):
+    env = make(id, level=0)
+    env.reset(seed=0)
+    agent, reply, began = env.agent_selection, "<answer>1</answer>" * MAX_MOVE_CHARS, time.process_time()
+    env.step(reply)
+    assert time.process_time() - began < 0.5
+    assert env.infos[agent]["parse_error"] and env.result is None
 
 
 @given(soup)

@@ -1,6 +1,7 @@
 """Real data for the team: any source of the four other environments, or a list that names several."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
@@ -30,15 +31,17 @@ class _Member(NamedTuple):
     data: Any
     columns: Mapping[str, str]
     splits: set[str]
+    listing: Record | None
+    """The record that names it, if a list does."""
 
 
 @lru_cache(maxsize=1)  # opening a source asks for its splits, and then for its tasks
 def _members(source: Source, level: int) -> list[_Member]:
     """The records `{"role": ..., "data": ...}` of a list, or else the source itself."""
 
-    def member(role: str, data: Any, columns: Mapping[str, str]) -> _Member:
+    def member(role: str, data: Any, columns: Mapping[str, str], listing: Record | None = None) -> _Member:
         game = specialty(role, level)
-        return _Member(role, data, columns, game.splits(open_source(game, data, columns)))
+        return _Member(role, data, columns, game.splits(open_source(game, data, columns)), listing)
 
     members: list[_Member] = []
     for record in source.records("train" if "train" in source.splits else "test"):
@@ -51,11 +54,20 @@ def _members(source: Source, level: int) -> list[_Member]:
         if isinstance(data := record.get("data"), str) and not (data := data.strip()).startswith("hf:"):
             data = (source.folder or Path()) / Path(data).expanduser()
         columns = record.nested("columns", dict, default={})
-        try:
-            members.append(member(role, data, names_to_text("columns", columns)))
-        except UsageError as error:
-            raise record.error(str(error)) from None
+        with _blaming(record):
+            members.append(member(role, data, names_to_text("columns", columns), record))
     return members
+
+
+@contextmanager
+def _blaming(listing: Record | None) -> Iterator[None]:
+    """A fault in a listed source also names its place in the list."""
+    try:
+        yield
+    except UsageError as error:
+        if listing is None:
+            raise
+        raise listing.error(str(error)) from None
 
 
 def _role_for(record: Record, source: Source) -> str:
@@ -71,7 +83,7 @@ def _role_for(record: Record, source: Source) -> str:
 def splits(source: Source, level: int) -> set[str]:
     """Those that every specialist's data has, with a lone validation split as the test split."""
     shared = {"train", "validation", "test"}
-    for *_, own in _members(source, level):
+    for own in (member.splits for member in _members(source, level)):
         shared &= own if "test" in own else {"test" if split == "validation" else split for split in own}
     return shared if len(shared) > 1 else set()
 
@@ -80,11 +92,12 @@ def load(source: Source, split: str, level: int) -> TaskList:
     members, available = _members(source, level), splits(source, level)
     errands: list[Errand] = []
     skipped: list[str] = []
-    for number, (role, data, columns, own) in enumerate(members):
+    for number, (role, data, columns, own, listing) in enumerate(members):
         # With no split in common, each source is used whole.
         parts = [source.resolve(split, available)] if available else sorted(own) or ["train"]
         for part in parts:
-            tasks = open_tasks(specialty(role, level), {}, data, part, columns)
+            with _blaming(listing):
+                tasks = open_tasks(specialty(role, level), {}, data, part, columns)
             prefix = f"{number}-" * (len(members) > 1) + f"{part}-" * (len(parts) > 1)
             errands += [replace(single(role, task), id=prefix + task.id) for task in tasks]
             skipped += tasks.skipped

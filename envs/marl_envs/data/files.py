@@ -36,6 +36,12 @@ def read_text(path: Path) -> str:
     return text
 
 
+def files_like(folder: Path | None, pattern: str) -> list[Path]:
+    """Those that fit a glob pattern in any letter case, as they would on Windows and macOS."""
+    any_case = re.sub("[a-zA-Z]", lambda letter: f"[{letter[0].lower()}{letter[0].upper()}]", pattern)
+    return sorted(folder.glob(any_case)) if folder is not None else []
+
+
 def read_rows(path: Path, header_score: Callable[[Sequence[str]], int]) -> Iterator[Row]:
     """The rows of a file. In a table, the header is the early row that `header_score` rates highest."""
     suffix = path.suffix.lower()

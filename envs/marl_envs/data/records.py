@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -80,7 +81,7 @@ class Record:
 
     def nested(self, name: str, *kinds: type, default: Any = _REQUIRED) -> Any:
         """A field that holds a list or an object, itself or as JSON text. A blank one gives the default."""
-        if default is not _REQUIRED and not self.has(name):
+        if default is not _REQUIRED and (not self.has(name) or self.fields[name] in ("null", "None")):
             return default
         return self.as_nested(self.get(name), name, *kinds)
 
@@ -119,6 +120,14 @@ class Record:
             raise self.error(f"{name!r} must be {wanted}, not a {type(value).__name__}")
         return value
 
+    def unambiguous(self, text: str, name: str) -> str:
+        """Refuse a number whose value depends on the locale that its table was saved in."""
+        if self.delimiter != "," and re.fullmatch(r"-?[\d. ]*\d,\d+", text):
+            raise self.error(f"the {name} {text!r} may have a decimal comma; write 1.5, 1500, or a list as 1, 5")
+        if self.delimiter == ";" and re.fullmatch(r"-?[1-9]\d{0,2}(\.\d{3})+", text):
+            raise self.error(f"the {name} {text!r} may have a thousands point; write 1500, or 1.5000 for the decimal")
+        return text
+
     def as_flag(self, value: Any, name: str, default: bool) -> bool:
         if (text := self.as_text(value, name).casefold()) and text not in _FLAGS:
             raise self.error(f"{name!r} must be true or false, not {text[:40]!r}")
@@ -138,4 +147,4 @@ class Record:
         if len(text := str(value)) > MAX_FIELD_CHARS:
             raise self.error(f"{name!r} is longer than {MAX_FIELD_CHARS} characters")
         text = text.encode(errors="replace").decode().replace("\r\n", "\n").translate(_LOOKALIKES).strip()
-        return "" if _MISSING.fullmatch(text) else text
+        return "" if _MISSING.fullmatch(text) else unicodedata.normalize("NFC", text)

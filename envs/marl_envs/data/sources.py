@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from marl_envs.data.files import SUFFIXES, Row, read_rows, without_padding
+from marl_envs.data.files import SUFFIXES, Row, files_like, read_rows, without_padding
 from marl_envs.data.records import Record, field_name
 from marl_envs.errors import DataError, UsageError, require, unknown
 
@@ -50,10 +50,10 @@ class Source:
             self._parts, self.key = list(_open_hub(data).items()), data
         elif isinstance(data, str | os.PathLike):
             path = Path(data).expanduser()
-            files = _files(path, side_files, subfolders)
             self.folder = path if path.is_dir() else path.parent
+            sides = [file for pattern in side_files for file in files_like(self.folder, pattern)]
+            files = _files(path, sides, subfolders)
             self._parts = [(str(file.relative_to(self.folder)), file) for file in files]
-            sides = [file for pattern in side_files for file in self.folder.glob(pattern)]
             self.key = tuple((file.resolve(), file.stat().st_mtime_ns, file.stat().st_size) for file in files + sides)
         elif isinstance(data, Mapping) and all(_split_named(str(name)) for name in data):
             self._parts = list(data.items())
@@ -129,7 +129,7 @@ def _split_named(name: str) -> str | None:
     return next((_SPLIT_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLIT_WORDS), None)
 
 
-def _files(path: Path, side_files: Sequence[str], subfolders: Sequence[str]) -> list[Path]:
+def _files(path: Path, sides: Sequence[Path], subfolders: Sequence[str]) -> list[Path]:
     if not path.exists():
         raise DataError(f"{path}: no such file or folder (a Hugging Face data set is written hf:ID)")
     if not path.is_dir():
@@ -140,7 +140,7 @@ def _files(path: Path, side_files: Sequence[str], subfolders: Sequence[str]) -> 
     files = [
         file
         for file in sorted(found)
-        if file.suffix.lower() in SUFFIXES and not file.name.startswith(".") and not any(map(file.match, side_files))
+        if file.suffix.lower() in SUFFIXES and not file.name.startswith(".") and file not in sides
     ]
     if not files:
         raise DataError(f"{path}: the folder holds no {', '.join(SUFFIXES)} file")

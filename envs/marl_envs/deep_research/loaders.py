@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from marl_envs.data.files import SUFFIXES
+from marl_envs.data.files import SUFFIXES, files_like
 from marl_envs.data.records import Record, Unusable
 from marl_envs.data.sources import Source
 from marl_envs.data.tasks import TaskList, read_tasks
@@ -36,7 +36,7 @@ class _Pool:
 
 def corpus_beside(source: Source) -> Path | None:
     """The corpus file in a source's folder."""
-    found = sorted(source.folder.glob(SIDE_FILES[0])) if source.folder is not None else []
+    found = files_like(source.folder, SIDE_FILES[0])
     readable = [file for file in found if file.suffix.lower() in SUFFIXES] or found
     if len(readable) > 1:
         raise DataError(f"{source.name}: {readable[0].name} and {readable[1].name} lie beside it; name one as corpus=")
@@ -52,6 +52,8 @@ def load(source: Source, split: str, corpus: Any, corpus_columns: Mapping[str, s
     def read(record: Record) -> Question:
         question, answers = record.text("question"), record.texts("answer")
         answers += record.parts("aliases", "answer_aliases")
+        # pandas writes 1921.0 in a column of whole numbers that has a gap.
+        answers += [whole[1] for answer in answers if (whole := re.fullmatch(r"(-?\d+)\.0", answer))]
         if corpus is not None:
             supporting = record.parts("supporting", "supporting_ids")
             if strays := [id for id in supporting if id not in pool.corpus.by_id]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from marl_envs.data.files import json_object
+from marl_envs.data.files import files_like, json_object
 from marl_envs.data.records import Record, Unusable
 from marl_envs.doctor_patient.cases import Case, Condition, Finding, World
 from marl_envs.doctor_patient.rewards import meaning
@@ -37,9 +37,9 @@ _SYNONYMS = {
 
 
 def read_release(folder: Path | None, name: str) -> dict[str, Any]:
-    if folder is None or not (folder / name).is_file():
+    if not (found := files_like(folder, name)):
         raise DataError(f"DDXPlus patients need {name} in the same folder" + (f", {folder}" if folder else ""))
-    return json_object(folder / name)
+    return json_object(found[0])
 
 
 class Release:

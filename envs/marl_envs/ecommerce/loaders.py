@@ -10,7 +10,7 @@ from typing import Any
 from marl_envs.core.moves import ToolCall
 from marl_envs.core.tools import ToolError, check_call
 from marl_envs.data.calls import read_calls
-from marl_envs.data.files import Row, json_object, read_text
+from marl_envs.data.files import Row, files_like, json_object, read_text
 from marl_envs.data.records import Record, Unusable
 from marl_envs.data.sources import Source, named_fields
 from marl_envs.data.tasks import TaskList, read_tasks
@@ -38,7 +38,7 @@ def split_ids(source: Source) -> dict[str, list[str]]:
     """A folder's task ids by split. A single file is used whole."""
     if source.folder is None or not Path(source.data).expanduser().is_dir():
         return {}
-    if not (path := source.folder / "split_tasks.json").is_file():
+    if (path := next(iter(files_like(source.folder, "split_tasks.json")), None)) is None:
         return {}
     splits = json_object(path)
     if not all(isinstance(ids, list) for ids in splits.values()):
@@ -50,8 +50,8 @@ def _find_store(source: Source, given: str | os.PathLike[str] | None) -> Path:
     """A results file holds no store, so it is also looked for in the folders beside that file's."""
     if given is not None:
         return path / "db.json" if (path := Path(given).expanduser()).is_dir() else path
-    for pattern in ("db.json", "../*/db.json") if source.folder is not None else ():
-        if len(found := list(source.folder.glob(pattern))) == 1:  # type: ignore[union-attr]
+    for pattern in ("db.json", "../*/db.json"):
+        if len(found := files_like(source.folder, pattern)) == 1:
             return found[0]
     raise DataError(f"{source.name}: found no single db.json beside it; name the store with store=PATH")
 
@@ -75,8 +75,8 @@ def load(source: Source, split: str, store_file: str | os.PathLike[str] | None) 
         wanted = set(splits[source.resolve(split, set(splits))])
         records = [record for record in records if record.text("id") in wanted]
     path = _find_store(source, store_file)
-    store, policy = read_store(path), path.with_name("policy.md")
-    rules = read_text(policy) if policy.is_file() else prompts.POLICY
+    store, policy = read_store(path), files_like(path.parent, "policy.md")
+    rules = read_text(policy[0]) if policy else prompts.POLICY
 
     def read(record: Record) -> Visit:
         if "user_scenario" not in record.fields:
@@ -102,7 +102,7 @@ def _own(record: Record, store: Store, policy: str) -> Visit:
             raise record.error(f"the store refuses call {number}, {name}: {error}") from None
         if name in WRITES and goal.get(*subject(name, arguments))["user_id"] != user:
             raise record.error(f"call {number}, {name}, is for another customer than {customer!r}")
-    facts = record.parts("facts")
+    facts = [record.unambiguous(fact, "fact") for fact in record.parts("facts")]
     if not goal.changes and not facts and all(name != TRANSFER for name, _ in calls):
         raise Unusable("no change and no facts to tell")
     identity = f"My email is {store.get('users', user)['email']}."

@@ -32,10 +32,7 @@ def read(record: Record) -> MathTask:
         raise record.error(
             f"the answer is over {MAX_ANSWER_CHARS} characters; give the result alone, or in \\boxed{{}}"
         )
-    if record.delimiter != "," and re.fullmatch(r"-?[\d. ]*\d,\d+", answer):
-        raise record.error(f"the answer {answer!r} may have a decimal comma; write 1.5, 1500, or a list as 1, 5")
-    if record.delimiter == ";" and re.fullmatch(r"-?[1-9]\d{0,2}(\.\d{3})+", answer):
-        raise record.error(f"the answer {answer!r} may have a thousands point; write 1500, or 1.5000 for the decimal")
+    record.unambiguous(answer, "answer")
     if not math_answer(f"\\boxed{{{answer}}}", answer):
         raise Unusable("an answer that cannot be boxed")
     steps = tuple(Step("Work out the next step.", "quote", (line.strip(),)) for line in lines if line.strip())

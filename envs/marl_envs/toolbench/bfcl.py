@@ -1,6 +1,7 @@
 """BFCL: functions with their own type names, and expected calls with a list of allowed values for each argument."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -115,7 +116,9 @@ def _plain(value: Any) -> Any:
         return {key: _plain(inner) for key, inner in value.items()}
     if isinstance(value, list):
         return list(map(_plain, value))
-    return value.strip().casefold() if isinstance(value, str) else (isinstance(value, bool), value)
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", value.strip().casefold())
+    return isinstance(value, bool), value
 
 
 def _same(given: Any, option: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from marl_envs.core.tools import Tool
 from marl_envs.data.calls import read_calls, read_tools
-from marl_envs.data.files import json_rows
+from marl_envs.data.files import files_like, json_rows
 from marl_envs.data.records import Record, Unusable
 from marl_envs.data.sources import Source, named_fields
 from marl_envs.data.tasks import TaskList, read_tasks
@@ -39,7 +39,7 @@ def load(source: Source, split: str, responses: str | os.PathLike[str] | None) -
 
     @cache
     def answers() -> dict[str, Record]:
-        files = sorted(source.folder.glob(SIDE_FILES[0])) if source.folder else ()
+        files = files_like(source.folder, SIDE_FILES[0])
         found = (Record(named_fields(row), row.where) for file in files for row in json_rows(file))
         return {answer.text("id"): answer for answer in found}
 
