@@ -42,7 +42,7 @@ def read_calls(record: Record, tools: Sequence[Tool]) -> tuple[tuple[str, Mappin
     return tuple(calls)
 
 
-def _entries(record: Record, field: str) -> list[tuple[str, Mapping[str, Any]]]:
+def _entries(record: Record, field: str) -> list[tuple[str, dict[str, Any]]]:
     entries, given = [], record.nested(field, list, dict)
     for number, entry in enumerate(given if isinstance(given, list) else [given], 1):
         entry = entry.get("function", entry) if isinstance(entry, dict) else None
