@@ -45,6 +45,10 @@ class Turn:
     def role(self) -> str:
         return role_of(self.agent)
 
+    def paid(self, agent: str) -> float:
+        """What this move paid an agent."""
+        return sum(self.rewards.get(agent, {}).values())
+
 
 class Branch(NamedTuple):
     """A place to play on from: the turns so far, and the environment before each of them and after the last."""
@@ -62,8 +66,10 @@ class Episode:
     task_kind: str = ""
     turns: tuple[Turn, ...]
     result: Result | None
-    """`None` when a fault left the episode unscored."""
+    """`None` when a fault left the episode unscored, or a sampler stopped it early."""
     fault: str | None = None
+    team: tuple[str, ...] = ()
+    """The agents that solve the task, the main one first."""
     instructions: Mapping[str, str]
     """Each agent's system message. With `events`, it gives every view without the task's data."""
     events: tuple[Event, ...] = field(repr=False)
@@ -89,9 +95,11 @@ class Episode:
         return with_memory(views.chat(self.instructions[turn.agent], seen, True), turn.memory)
 
     def total(self, agent: str) -> float:
-        """An agent's return."""
-        if self.result is None:
+        """An agent's return, or what it has been paid so far."""
+        if self.fault is not None:
             raise UsageError(f"the episode is unscored: {self.fault}")
+        if self.result is None:
+            return sum(turn.paid(agent) for turn in self.turns)
         return sum(self.result.rewards[agent].values())
 
 
@@ -100,11 +108,20 @@ class Group:
     """Scored episodes of one task, as a tree of turns. Independent episodes are a tree that branches at the root."""
 
     episodes: tuple[Episode, ...]
+    focus: frozenset[str] | None = None
+    """The ids of the turns that this group judges, such as the moves at the node where it branches. By default, all."""
+    signals: Mapping[str, np.ndarray] = field(default_factory=dict, compare=False)
+    """By name, (turns,): what the algorithm's signals measured."""
 
     @cached_property
     def turns(self) -> tuple[Turn, ...]:
         """Every distinct turn once. Advantages and weights are arrays in this order."""
         return tuple({turn.id: turn for episode in self.episodes for turn in episode.turns}.values())
+
+    @cached_property
+    def judged(self) -> tuple[Turn, ...]:
+        """The turns that this group trains. The advantages of the others are not used."""
+        return tuple(turn for turn in self.turns if turn.trained and (self.focus is None or turn.id in self.focus))
 
     @cached_property
     def membership(self) -> np.ndarray:

@@ -92,13 +92,14 @@ def evaluate(
     policies: Mapping[str, Policy],
     episodes: int | None = None,
     *,
+    samples: int = 1,
     seed: int = 0,
     label: str | None = None,
 ) -> Evaluation:
-    """Play `episodes` episodes, or every task once. With a `label`, show progress."""
+    """Play `episodes` episodes, or every task once, each `samples` times in a row. With a `label`, show progress."""
     if missing := [role for role in env.roles if role not in policies]:
         raise UsageError(f"no policy plays {', '.join(missing)}")
-    positions = pick_tasks(env, episodes)
+    positions = [position for position in pick_tasks(env, episodes) for _ in range(samples)]
     check_openings(env, dict.fromkeys(positions), policies)
     by_hand = any(isinstance(policy, HumanPolicy) for policy in policies.values())
     together = 1 if by_hand else _TOGETHER

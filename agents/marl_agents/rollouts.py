@@ -23,11 +23,12 @@ _MAX_THREADS = 32
 class _Playing:
     """One episode under way."""
 
-    def __init__(self, start: GameEnv | Branch, name: str) -> None:
+    def __init__(self, start: GameEnv | Branch, name: str, moves: int | None = None) -> None:
         branch = start if isinstance(start, Branch) else Branch((), (start.unwrapped.fork(),))
         self.turns, self.forks = list(branch.turns), list(branch.forks)
         self.name, self.rng = name, Random(name)
         self.fault: str | None = None
+        self._last = None if moves is None else len(self.turns) + moves
 
     @property
     def role(self) -> str:
@@ -35,7 +36,7 @@ class _Playing:
 
     @property
     def over(self) -> bool:
-        return self.fault is not None or self.forks[-1].game_state.outcome is not None
+        return self.fault is not None or self.forks[-1].game_state.outcome is not None or len(self.turns) == self._last
 
     def request(self) -> Request:
         return Request(self.forks[-1].fork(), self.rng)
@@ -85,6 +86,7 @@ class _Playing:
             turns=tuple(self.turns),
             result=env.result,
             fault=self.fault,
+            team=env.game.team,
             instructions={agent: env.view(agent, before=-1)[0]["content"] for agent in env.possible_agents},
             events=env.game_state.events,
             forks=tuple(self.forks),
@@ -123,6 +125,8 @@ def rollout(
     *,
     seed: int | str = 0,
     trained: Collection[str] = (),
+    moves: int | None = None,
+    release: bool = True,
     on_finish: Callable[[int], None] | None = None,
 ) -> list[Episode]:
     """Play every start to its end, asking each role's policy for many episodes at once.
@@ -132,9 +136,11 @@ def rollout(
         policies: By role.
         seed: Decides all chances, and names the turns. Episodes of one group need different seeds or positions.
         trained: The roles whose turns are marked as trained.
+        moves: Stop each episode after this many more moves, with no result unless it has ended.
+        release: Let the policies forget their caches afterwards. If not, call `release` before their weights change.
         on_finish: Told how many more episodes have ended.
     """
-    episodes = [_Playing(start, f"{seed}/{index}") for index, start in enumerate(starts)]
+    episodes = [_Playing(start, f"{seed}/{index}", moves) for index, start in enumerate(starts)]
     live = [episode for episode in episodes if not episode.over]
     try:
         while live:
@@ -150,7 +156,7 @@ def rollout(
             if on_finish is not None:
                 on_finish(sum(episode.over for episode in batch))
     finally:
-        for policy in policies.values():
+        for policy in policies.values() if release else ():
             policy.release()
     return [episode.episode() for episode in episodes]
 

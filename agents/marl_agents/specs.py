@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from marl_agents.human import HumanPolicy
+from marl_agents.memory import Memory, MemorySettings, Remembering
 from marl_agents.policy import AsyncFunctionPolicy, FunctionPolicy, Policy, Sampling, ScriptedPolicy
+from marl_agents.settings import called_with
 from marl_agents.teams import Team, find_team
 from marl_envs import GameEnv, UsageError
 from marl_envs.core.game import PLAYERS
@@ -27,17 +28,7 @@ def check_roles(env: GameEnv, roles: Mapping[str, Any]) -> None:
 
 
 def make_sampling(settings: Mapping[str, Any]) -> Sampling:
-    from pydantic import TypeAdapter, ValidationError
-
-    known = [field.name for field in fields(Sampling)]
-    for name in settings:
-        if name not in known:
-            raise unknown("sampling setting", name, known)
-    try:
-        return TypeAdapter(Sampling).validate_python(settings)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise UsageError(" ".join([*map(str, first["loc"]), first["msg"].removeprefix("Value error, ")])) from None
+    return called_with(Sampling, settings, "sampling setting")
 
 
 def load_policies(
@@ -103,7 +94,10 @@ class PolicyLoader:
         member = team.members[role]
         if member.model is not None:
             adapter = member.adapter and team.locate(member.adapter)
-            return self._local(team.locate(member.model), adapter, make_sampling({**member.sampling, **settings}))
+            policy = self._local(team.locate(member.model), adapter, make_sampling({**member.sampling, **settings}))
+            if member.memory is None:
+                return policy
+            return Remembering(policy, Memory(MemorySettings()).load(Path(team.locate(member.memory))))
         # A folder from someone else must not be able to run code, or send prompts and a key to a server.
         if member.policy not in self._scripted:
             played_by = member.policy or "a Python object"

@@ -21,6 +21,7 @@ class Member:
     policy: str | None = None
     """The spec of a player that is not the run's model."""
     sampling: dict[str, Any] = field(default_factory=dict)
+    memory: str | None = None
 
 
 @dataclass(frozen=True)

@@ -33,15 +33,15 @@ def cast_weights(model: Any, dtype: torch.dtype) -> None:
         parameter.data = parameter.data.to(dtype)
 
 
-def load_model(name: str, **options: Any) -> tuple[Any, Any]:
-    """A causal model and its tokenizer, from a hub id or a folder."""
+def load_model(name: str, kind: Any = AutoModelForCausalLM, /, **options: Any) -> tuple[Any, Any]:
+    """A model and its tokenizer, from a hub id or a folder."""
     if Path(name).expanduser().is_dir():
         name = str(Path(name).expanduser())
     elif name.count("/") > 1 or name.startswith((".", "/", "~")) or ("/" in name and Path(name).parent.is_dir()):
         raise UsageError(f"{name}: no such folder")
     shared = {key: options[key] for key in ("revision", "trust_remote_code", "token") if key in options}
     try:
-        model = AutoModelForCausalLM.from_pretrained(name, **options)
+        model = kind.from_pretrained(name, **options)
         return model, AutoTokenizer.from_pretrained(name, **shared)
     except Exception as error:  # the hub client, the network and each weight format raise their own kinds
         cause = str(error).strip().splitlines()[:1]

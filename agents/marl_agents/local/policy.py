@@ -1,21 +1,26 @@
 """A local model as a policy."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 
 from marl_agents.local.chat import ChatCodec
 from marl_agents.local.decoding import Decoder, Draft
+from marl_agents.local.pooling import mean_states
+from marl_agents.local.scoring import Scorer, Text
 from marl_agents.policy import Policy, Reply, Request, Sampling
 from marl_envs import UsageError
+from marl_envs.core.views import Messages
 
 
 class LocalPolicy(Policy):
     """Plays one role. Keys and values are kept from turn to turn until `release`.
 
-    `activate` is entered around every use of the model, to select the role's adapter and precision.
+    `activate` is entered around every use of the model, to select the role's adapter and precision. `budget` is the
+    number of tokens in a pass that scores or embeds.
     """
 
     def __init__(
@@ -24,8 +29,9 @@ class LocalPolicy(Policy):
         tokenizer: Any,
         sampling: Sampling,
         activate: Callable[[], AbstractContextManager[Any]] = nullcontext,
+        budget: int = 2048,
     ) -> None:
-        self.model, self.sampling, self._activate = model, sampling, activate
+        self.model, self.sampling, self._activate, self._budget = model, sampling, activate, budget
         self.codec = ChatCodec(tokenizer, sampling.chat_template_kwargs, model.generation_config.eos_token_id)
         own = getattr(model.config.get_text_config(), "max_position_embeddings", None) or tokenizer.model_max_length
         self.context_length: int = min(own, sampling.context_length or own)
@@ -37,14 +43,38 @@ class LocalPolicy(Policy):
             Draft(prompt, min(self.sampling.max_completion_length, self.context_length - len(prompt)), request.rng)
             for prompt, request in zip(prompts, requests, strict=True)
         ]
+        self.complete([draft for draft in drafts if draft.limit > 0])
+        return [self._reply(draft) for draft in drafts]
+
+    def complete(self, drafts: Sequence[Draft]) -> None:
+        with self.in_use():
+            self._decoder.complete(drafts)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """The model as this role's, with no gradient and no dropout."""
         training = self.model.training
         try:
             with torch.no_grad(), self._activate():
                 self.model.eval()
-                self._decoder.complete([draft for draft in drafts if draft.limit > 0])
+                yield
         finally:
             self.model.train(training)
-        return [self._reply(draft) for draft in drafts]
+
+    def mean_logprobs(self, views: Sequence[Messages], replies: Sequence[tuple[int, ...]]) -> np.ndarray:
+        """The mean token log-probability of each reply after its view. NaN where they overflow the context."""
+        texts = [Text(*pair) for pair in zip(self.codec.prompts(views), replies, strict=True)]
+        fitting = list(dict.fromkeys(text for text in texts if sum(map(len, text)) <= self.context_length))
+        with self.in_use():
+            scores = Scorer(self.model, self.sampling.temperature or 1.0, self._budget).logprobs(fitting)
+        means = {text: logprobs.mean().item() for text, logprobs in zip(fitting, scores, strict=True)}
+        return np.array([means.get(text, np.nan) for text in texts])
+
+    def embed(self, texts: Sequence[str]) -> np.ndarray:
+        """(texts, width), at unit length. A text over the context length keeps its end."""
+        with self.in_use():
+            ids = [reply[-self.context_length :] for reply in self.codec.replies(texts)]
+            return mean_states(self.model.get_decoder(), ids, self._budget)
 
     def prompts(self, requests: Sequence[Request]) -> list[tuple[int, ...]]:
         return self.codec.prompts([request.observation["messages"] for request in requests])
