@@ -36,9 +36,10 @@ class Chatter(marl_envs.Game):
 
 
 @pytest.fixture
-def build(tmp_path, tokenizer):
+def build(tmp_path, tokenizer, monkeypatch):
     """Makes small fp32 trainers with no warm start or evaluation, each in a folder of its own."""
     numbers = itertools.count()
+    monkeypatch.setattr("marl_trainers.roster._SAMPLE_EPISODES", 256)
 
     def build(algorithm="grpo", *, env=Chatter, model=None, kind="llama", trainer=None, **settings):
         defaults = {

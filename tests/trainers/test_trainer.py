@@ -51,14 +51,19 @@ def test_it_is_a_trl_trainer_and_logs_each_role_to_callbacks(build):
         {"top_p": 0.8}, {"top_k": 50}, {"repetition_penalty": 1.1}, {"loss_type": "grpo"}, {"use_vllm": True},
         {"scale_rewards": "none"}, {"gradient_accumulation_steps": 2}, {"mask_truncated_completions": True},
         {"entropy_coef": 0.1}, {"num_train_epochs": 1}, {"use_bias_correction_kl": True}, {"weights": "each"},
-        {"num_generations": 1}, {"per_device_train_batch_size": 12}, {"num_iterations": 3}, {"max_steps": -1},
-        {"pad_to_multiple_of": 64},
+        {"num_generations": 1}, {"num_iterations": 3}, {"max_steps": -1}, {"eval_split": "train"},
+        {"per_device_train_batch_size": 12, "num_generations": 8}, {"pad_to_multiple_of": 64},
     ],
     ids=str,
 )  # fmt: skip
 def test_an_option_that_cannot_be_honoured_is_refused(setting):
     with pytest.raises(UsageError, match=next(iter(setting))):
         MultiAgentGRPOConfig(**setting)
+
+
+def test_a_batch_must_hold_whole_groups_of_the_algorithms_size(build):
+    with pytest.raises(UsageError, match=r"per_device_train_batch_size \(8\) must be a multiple"):
+        build("joyagents", num_generations=None)
 
 
 def test_any_group_size_goes_with_validation():

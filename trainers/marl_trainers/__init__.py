@@ -7,12 +7,22 @@ from marl_agents import Group, Turn
 from marl_envs.errors import require
 from marl_trainers.algorithm import Algorithm
 from marl_trainers.credit import standardise
+from marl_trainers.signals import Models, Signal
 
 if TYPE_CHECKING:
     from marl_trainers.config import MultiAgentGRPOConfig
     from marl_trainers.trainer import MultiAgentGRPOTrainer
 
-__all__ = ["Algorithm", "Group", "MultiAgentGRPOConfig", "MultiAgentGRPOTrainer", "Turn", "standardise"]
+__all__ = [
+    "Algorithm",
+    "Group",
+    "Models",
+    "MultiAgentGRPOConfig",
+    "MultiAgentGRPOTrainer",
+    "Signal",
+    "Turn",
+    "standardise",
+]
 
 # Credit rules are plain NumPy, so torch is imported only with the trainer.
 _LAZY = {"MultiAgentGRPOConfig": "config", "MultiAgentGRPOTrainer": "trainer"}

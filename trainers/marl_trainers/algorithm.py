@@ -1,20 +1,24 @@
 """An algorithm is a small value, made of parts that the trainer calls without knowing which they are."""
 
+import inspect
 import pkgutil
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
 from marl_agents import Group
-from marl_envs import UsageError
+from marl_agents.settings import called_with
+from marl_envs import GameEnv, UsageError
 from marl_envs.errors import unknown
 from marl_envs.usercode import is_file_spec, load_object
 from marl_trainers.samplers import Sampler, independent
+from marl_trainers.schedules import CoTraining
+from marl_trainers.signals import Signal
 from marl_trainers.weighting import by_token
 
-BUILT_IN = ("grpo", "rema")
+BUILT_IN = ("grpo", "rema", "dr_mamr", "joyagents", "mrlx", "m_grpo", "dr_mas", "at_grpo", "gigpo", "magrpo")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,19 +30,54 @@ class Algorithm:
     ratio: Literal["token", "turn"] = "token"
     """Clip each token's probability ratio, or one ratio a turn: the geometric mean of its tokens'."""
     sampler: Sampler = independent
+    selection: Callable[[Sequence[Group]], Sequence[Group]] = list
+    """The groups of a step that are trained."""
+    signals: Mapping[str, Signal] = field(default_factory=dict)
+    """Measured before credit, which finds them under these names in `group.signals`. Each run takes its own copy."""
+    schedule: CoTraining | None = None
+    """By default all roles play and learn in step, in one trainer."""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Values for trainer settings that the user leaves at `None`, such as `num_generations`."""
+    objection: Callable[[GameEnv], str | None] = lambda env: None
+    """Why the method does not apply to an environment, if it does not."""
 
     def __post_init__(self) -> None:
         if self.ratio not in ("token", "turn"):
             raise unknown("ratio", self.ratio, ("token", "turn"))
+        if not isinstance(self.signals, Mapping) or not all(isinstance(s, Signal) for s in self.signals.values()):
+            raise UsageError('signals maps names to Signal objects, as in signals={"value": Critic()}')
 
 
-def find_algorithm(spec: str | Algorithm) -> Algorithm:
-    """A built-in algorithm by name, or the `Algorithm` that `file.py:name` names."""
-    if isinstance(spec, str) and not is_file_spec(spec):
-        if spec not in BUILT_IN:
-            raise unknown("algorithm", spec, (*BUILT_IN, "file.py:name"))
-        return pkgutil.resolve_name(f"marl_trainers.algorithms.{spec}:{spec}")
-    found = load_object(spec) if isinstance(spec, str) else spec
+AlgorithmSpec = str | Algorithm | Callable[..., Algorithm]
+
+
+def _resolve(spec: AlgorithmSpec) -> Any:
+    if not isinstance(spec, str):
+        return spec
+    if is_file_spec(spec):
+        return load_object(spec)
+    if spec not in BUILT_IN:
+        raise unknown("algorithm", spec, (*BUILT_IN, "file.py:name"))
+    return pkgutil.resolve_name(f"marl_trainers.algorithms.{spec}:{spec}")
+
+
+def setting_names(spec: AlgorithmSpec) -> list[str]:
+    """An algorithm with settings is a function of them."""
+    return list(inspect.signature(found).parameters) if callable(found := _resolve(spec)) else []
+
+
+def find_algorithm(spec: AlgorithmSpec, settings: Mapping[str, Any] | None = None) -> Algorithm:
+    """A built-in by name, or what `file.py:name` names: an `Algorithm`, or a function from settings to one."""
+    found = _resolve(spec)
+    if callable(found):
+        found = called_with(found, settings or {}, "algorithm setting")
+    elif settings:
+        raise unknown("algorithm setting", next(iter(settings)), ())
     if not isinstance(found, Algorithm):
         raise UsageError(f"{spec} is not a marl_trainers.Algorithm")
     return found
+
+
+def check_applies(algorithm: Algorithm, env: GameEnv) -> None:
+    if why := algorithm.objection(env):
+        raise UsageError(f"the algorithm does not apply to {env.metadata['name']} as it is set up: {why}")

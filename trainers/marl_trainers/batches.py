@@ -1,6 +1,6 @@
 """From groups to the weighted turns that the loss sees."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from marl_agents import Group, Turn
 from marl_envs import UsageError
 from marl_trainers.algorithm import Algorithm
+from marl_trainers.signals import Models, Signal
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,18 @@ class Example:
     advantage: float
     weight: float
     """The turn's share of the whole batch's loss."""
+
+
+def measured(groups: Sequence[Group], signals: Mapping[str, Signal], models: Models) -> list[Group]:
+    """The groups, each with its signals."""
+    found: list[dict[str, np.ndarray]] = [{} for _ in groups]
+    for name, signal in signals.items() if groups else ():
+        values = [np.asarray(own, dtype=float) for own in signal.measure(groups, models)]
+        if [own.shape for own in values] != [(len(group.turns),) for group in groups]:
+            raise UsageError(f"the signal {name} must give, for each group, one number for each of its turns")
+        for own, value in zip(found, values, strict=True):
+            own[name] = value
+    return [replace(group, signals=own) if own else group for group, own in zip(groups, found, strict=True)]
 
 
 def _per_turn(part: Callable[[Group], ArrayLike], group: Group, name: str) -> np.ndarray:
@@ -30,13 +43,13 @@ def assign_credit(groups: Sequence[Group], algorithm: Algorithm) -> list[Example
     """The trained turns, with weights that sum to 1 over all roles."""
     examples = []
     for group in groups:
-        if group.turns:
+        if judged := {turn.id for turn in group.judged}:
             advantages = _per_turn(algorithm.credit, group, "credit")
             weights = _per_turn(algorithm.weighting, group, "weighting")
             examples += [
                 Example(turn, float(advantage), float(weight))
                 for turn, advantage, weight in zip(group.turns, advantages, weights, strict=True)
-                if turn.trained and weight > 0
+                if turn.id in judged and weight > 0
             ]
     total = sum(example.weight for example in examples)
     return [replace(example, weight=example.weight / total) for example in examples]

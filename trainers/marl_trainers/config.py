@@ -32,6 +32,7 @@ _INSTEAD = {
     "resume_from_checkpoint": "pass it to train()",
     "disable_dropout": "dropout is always off",
 }
+_WEIGHTS = ("shared", "lora", "separate")
 ROLE_SETTINGS = ("temperature", "max_completion_length", "chat_template_kwargs")
 
 
@@ -43,6 +44,8 @@ class MultiAgentGRPOConfig(GRPOConfig):
     learning_rate: float | None = None
     per_device_train_batch_size: int | None = None
     """Episodes a step: the number of tasks times `num_generations`."""
+    num_generations: int | None = None
+    """The size of a group: 8, unless the algorithm has its own."""
     max_completion_length: int | None = None
     """Tokens a move."""
     lr_scheduler_type: str = "constant_with_warmup"
@@ -55,9 +58,21 @@ class MultiAgentGRPOConfig(GRPOConfig):
     disable_tqdm: bool = False
     disable_dropout: bool = True
     use_bias_correction_kl: bool = False
+    ddp_timeout: int = 86400
+    """The other processes wait this many seconds while the first warm-starts and evaluates."""
 
-    weights: str = "shared"
-    """`shared`: one model for all roles. `lora`: an adapter a role on one frozen base."""
+    max_generated_tokens: int | None = None
+    """End RL when the rollouts have generated this many tokens, which compares samplers at an equal cost."""
+    algorithm_kwargs: dict[str, Any] = field(default_factory=dict)
+    """The algorithm's own settings."""
+    weights: str | None = None
+    """`shared`: one model for all roles. `lora`: an adapter a role on one frozen base. `separate`: a model a role."""
+    memory: bool | None = None
+    """Give every trained role a memory."""
+    memory_kwargs: dict[str, Any] = field(default_factory=dict)
+    """Fields of `marl_agents.memory.MemorySettings`."""
+    importance_cap: float | None = None
+    """Weigh each token by min(p_now / p_sampler, cap), for turns that other weights or another engine drew."""
     lora_rank: int = 16
     roles: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By role, its own `temperature`, `max_completion_length` or `chat_template_kwargs`."""
@@ -67,6 +82,19 @@ class MultiAgentGRPOConfig(GRPOConfig):
     """Distinct tokens in one forward and backward pass."""
     eval_episodes: int | None = None
     """Held-out tasks for each score in `result.json`, and half as many for each validation. 0 skips both."""
+    eval_samples: int = 1
+    """Sampled scores spend their `eval_episodes` on this many episodes a task, for pass@k. 0 skips them."""
+    eval_split: str = "test"
+    """`validation` leaves the test sets untouched, for tuning."""
+    score_base: bool = True
+    """Score the model as it is given, before any warm start."""
+
+    ray_address: str | None = None
+    """The cluster for co-training. By default, Ray starts on this machine."""
+    ray_resources: dict[str, dict[str, float]] = field(default_factory=dict)
+    """By role: its actor's `num_gpus`, `num_cpus` and custom resources."""
+    rollout_server: str | None = None
+    """The address of a vLLM server that draws the training rollouts."""
 
     warm_start_steps: int | None = None
     """Supervised steps on scripted play before RL. 0 skips the warm start."""
@@ -76,6 +104,8 @@ class MultiAgentGRPOConfig(GRPOConfig):
     warm_start_teacher: str = "noisy"
     warm_start_successes_only: bool = False
     """Keep only the teacher's successful episodes."""
+    warm_start_recall: float | None = None
+    """The share of the teacher's episodes that are shown with recalled memory, so that a model learns to read it."""
 
     def __post_init__(self) -> None:
         self._refuse_unsupported()
@@ -89,11 +119,13 @@ class MultiAgentGRPOConfig(GRPOConfig):
         size = self.per_device_train_batch_size or self.generation_batch_size
         if self.generation_batch_size not in (None, size) or self.steps_per_generation not in (None, 1):
             raise UsageError("each rollout is one optimiser step: set only per_device_train_batch_size")
-        if size is not None and size % self.num_generations:
+        if size is not None and size % (self.num_generations or 1):
             raise UsageError(f"per_device_train_batch_size ({size}) must be a multiple of num_generations")
         # The base classes need numbers, so they validate stand-ins for what is still to be chosen.
         undecided = {"per_device_train_batch_size": size, "max_steps": self.max_steps, "bf16": self.bf16}
-        self.per_device_train_batch_size, self.max_steps = size or self.num_generations, self.max_steps or 1
+        undecided["num_generations"] = self.num_generations
+        self.num_generations = self.num_generations or 2
+        self.per_device_train_batch_size, self.max_steps = self.num_generations, self.max_steps or 1
         undecided["per_device_eval_batch_size"] = self.per_device_eval_batch_size
         self.per_device_eval_batch_size: int = self.num_generations
         self.bf16: bool | None = bool(self.bf16)
@@ -105,8 +137,6 @@ class MultiAgentGRPOConfig(GRPOConfig):
             raise UsageError(str(error)) from error
         for name, value in (undecided | {"generation_batch_size": None, "pad_to_multiple_of": None}).items():
             setattr(self, name, value)
-        if self.world_size > 1:
-            raise UsageError("training runs in one process; start it without accelerate launch or torchrun")
 
     def _refuse_unsupported(self) -> None:
         inherited = {option.name for option in fields(TrainingArguments)}
@@ -125,12 +155,17 @@ class MultiAgentGRPOConfig(GRPOConfig):
             "max_steps": 0, "warm_start_steps": 0, "eval_episodes": 0, "beta": 0, "learning_rate": 0, "seed": 0,
             "warm_start_learning_rate": 0, "epsilon": 0, "num_generations": 2, "per_device_train_batch_size": 1,
             "warm_start_batch_size": 1, "lora_rank": 1, "micro_batch_tokens": 1, "num_iterations": 1,
+            "max_generated_tokens": 1, "importance_cap": 1, "eval_samples": 0, "warm_start_recall": 0,
         }  # fmt: skip
         for name, bound in least.items():
             if (value := getattr(self, name)) is not None and not value >= bound:
                 raise UsageError(f"{name} must be at least {bound}, not {value}")
-        if self.weights not in ("shared", "lora"):
-            raise unknown("weights", self.weights, ("shared", "lora"))
+        if self.weights not in (None, *_WEIGHTS):
+            raise unknown("weights", self.weights, _WEIGHTS)
+        if self.eval_split not in ("test", "validation"):
+            raise unknown("eval_split", self.eval_split, ("test", "validation"))
+        if self.importance_cap is not None and self.num_iterations > 1:
+            raise UsageError("importance_cap needs num_iterations=1")
         for settings in self.roles.values():
             for name in settings:
                 if name not in ROLE_SETTINGS:

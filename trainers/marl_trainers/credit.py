@@ -1,5 +1,8 @@
 """What most credit rules are built from."""
 
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -18,6 +21,29 @@ def standardise(values: ArrayLike) -> np.ndarray:
     """(x - mean) / (standard deviation + 1e-6), with the population's deviation. Equal values give exact zeros."""
     values = np.asarray(values, dtype=float)
     return np.zeros_like(values) if tied(values) else (values - values.mean()) / (values.std() + 1e-6)
+
+
+def centre(values: ArrayLike) -> np.ndarray:
+    """x - mean. Equal values give exact zeros."""
+    values = np.asarray(values, dtype=float)
+    return np.zeros_like(values) if tied(values) else values - values.mean()
+
+
+def standardise_within(
+    values: np.ndarray, labels: Sequence[Hashable], rule: Callable[[ArrayLike], np.ndarray] = standardise
+) -> np.ndarray:
+    """Apply the rule to the values of each label on their own."""
+    places, result = defaultdict(list), np.zeros(len(values))
+    for place, label in enumerate(labels):
+        places[label].append(place)
+    for own in places.values():
+        result[own] = rule(values[own])
+    return result
+
+
+def team_returns(group: Group) -> np.ndarray:
+    """(episodes,): the mean return of the solving team."""
+    return np.mean([group.returns(agent) for agent in group.episodes[0].team], axis=0)
 
 
 def episode_credit(group: Group) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from math import isnan
 from statistics import fmean
 
 from marl_agents import Episode, Group
@@ -38,11 +39,22 @@ def rollout_metrics(episodes: Sequence[Episode], groups: Sequence[Group]) -> dic
         ties = {agent: tied(group.returns(agent)) for agent in group.agents}
         for agent, tie in ties.items():
             values[f"{role_of(agent)}/tied_groups"].append(tie)
-        values["tied_groups"].append(all(ties[turn.agent] for turn in group.turns if turn.trained))
+        values["tied_groups"].append(all(ties[turn.agent] for turn in group.judged))
     return {
         **{name: fmean(samples) for name, samples in values.items()},
         **{name: total / len(results) for name, total in terms.items()},
-        "faults": len(episodes) - len(results),
+        "faults": sum(episode.fault is not None for episode in episodes),
         "overflows": sum(result.reason == OVERFLOW for result in results),
         "generated_tokens": sum(len(turn.token_ids) for turn in turns),
     }
+
+
+def signal_metrics(groups: Sequence[Group]) -> dict[str, float]:
+    """Each signal's mean for each role, over the turns that it has a value for."""
+    values: dict[str, list[float]] = defaultdict(list)
+    for group in groups:
+        for name, measured in group.signals.items():
+            for turn, value in zip(group.turns, measured, strict=True):
+                if not isnan(value):
+                    values[f"{turn.role}/{name}"].append(value)
+    return {name: fmean(samples) for name, samples in values.items()}

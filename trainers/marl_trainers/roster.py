@@ -1,6 +1,6 @@
 """Who plays each role in a run, and with which weights."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
@@ -9,29 +9,32 @@ from typing import Any
 
 import torch
 
-from marl_agents import Policy
-from marl_agents.local.models import best_dtype, load_model
+from marl_agents import Episode, Policy
+from marl_agents.local.models import best_dtype
 from marl_agents.local.policy import LocalPolicy
+from marl_agents.memory import Memory, MemorySettings, remembering
 from marl_agents.rollouts import plain_options
+from marl_agents.settings import called_with
 from marl_agents.specs import PolicyLoader, Spec, check_roles, make_sampling
-from marl_agents.teams import Member, Team, find_team
+from marl_agents.teams import Member, Team
 from marl_envs import GameEnv, UsageError
 from marl_envs.core.game import PLAYERS
-from marl_envs.core.state import role_of
 from marl_envs.errors import unknown
-from marl_trainers import nano
+from marl_trainers.algorithm import Algorithm
 from marl_trainers.config import MultiAgentGRPOConfig
+from marl_trainers.loading import load_bases
 from marl_trainers.nano_cache import cache_folder
 from marl_trainers.presets import with_presets
+from marl_trainers.signals import Models
 from marl_trainers.warm_start import demonstrations
-from marl_trainers.weights import Weights, lora_config
+from marl_trainers.weights import SeparateWeights, Weights, lora_config
 
 TRAIN, FROZEN = "train", "frozen"
 _SAMPLE_EPISODES = 1024
 
 
 class Roster:
-    """Loads the model, settles the open settings, and builds every role's policy."""
+    """Loads the models, settles the open settings, and builds every role's policy."""
 
     def __init__(
         self,
@@ -39,6 +42,7 @@ class Roster:
         tokenizer: Any,
         env: GameEnv,
         specs: Mapping[str, Spec],
+        algorithm: Algorithm,
         args: MultiAgentGRPOConfig,
         peft_config: Any,
     ) -> None:
@@ -46,53 +50,29 @@ class Roster:
         if args.warm_start_teacher not in PLAYERS:
             raise unknown("teacher", args.warm_start_teacher, PLAYERS)
         self.env = env
-        self.specs = {role: specs.get(role, "expert" if role in env.game.supporting else TRAIN) for role in env.roles}
+        scripted = env.game.supporting if algorithm.schedule is None else ()
+        self.specs = {role: specs.get(role, "expert" if role in scripted else TRAIN) for role in env.roles}
         self.trained = [role for role, spec in self.specs.items() if spec == TRAIN]
         self.frozen = [role for role, spec in self.specs.items() if spec == FROZEN]
         if not self.trained:
             raise UsageError("no role is left to train")
         modelled = self.trained + self.frozen
         sample = list(islice(demonstrations(env, args.warm_start_teacher, modelled, args.seed), _SAMPLE_EPISODES))
+        self.bases = load_bases(model, tokenizer, modelled, sample, args)
+        self.tokenizers = {role: base.tokenizer for base in self.bases for role in base.roles}
+        self.args = args = with_presets(args, algorithm.defaults, self.bases, sample, adapters=peft_config is not None)
+        self.weights = self._weights(peft_config)
 
-        self.is_nano = isinstance(model, str) and model == nano.NAME
-        self.source: str | None = None
-        """Where the base can be loaded from, if the run need not keep a copy."""
-        team = find_team(model) if isinstance(model, str) and not self.is_nano else None
-        if self.is_nano:
-            model, tokenizer = nano.make_nano(sample, args.seed, args.context_length)
-        elif isinstance(model, str):
-            model, tokenizer = self._load(model, team, tokenizer, args)
-        elif tokenizer is None:
-            raise UsageError("pass the model's tokenizer as processing_class")
-        if peft_config is None and args.weights == "lora":
-            peft_config = lora_config(args.lora_rank)
-        seen = [e.text for episode in sample for e in episode.events for to in e.to if role_of(to) in modelled]
-        seen += [text for episode in sample for to, text in episode.instructions.items() if role_of(to) in modelled]
-        episode_tokens = sum(map(len, tokenizer(seen, add_special_tokens=False)["input_ids"])) / len(sample)
-        args = with_presets(
-            args, model.num_parameters(), episode_tokens, adapters=peft_config is not None, warmed=team is not None
-        )
-        if args.max_completion_length is None:
-            texts = list({turn.text for episode in sample for turn in episode.turns if turn.role in modelled})
-            longest = max(map(len, tokenizer(texts, add_special_tokens=False)["input_ids"]))
-            args.max_completion_length = longest + longest // 4 + 4
-        self.args, self.tokenizer = args, tokenizer
-
-        automatic = best_dtype(args.device) if args.bf16 is None else torch.float32
-        dtype = torch.float16 if args.fp16 else torch.bfloat16 if args.bf16 else automatic
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(args.seed)
-            self.weights = Weights(model, modelled, peft_config, args.weights == "lora", dtype)
-        self.local = {role: self._local_policy(role, self.sampling(role)) for role in modelled}
+        self.local = {role: self._local_policy(role, role in self.frozen) for role in modelled}
         for role in self.trained:
             if self.local[role].sampling.temperature == 0:
                 raise UsageError(f"{role} is trained, so it needs a temperature above 0")
-        self.sampled, self.greedy = self._policies()
-        self.cache: Path | None = None
+        self.models = Models(self.local, {role: self._local_policy(role, True) for role in modelled})
+        self.memory_settings = called_with(MemorySettings, args.memory_kwargs, "memory setting")
+        self.memories = {role: Memory(self.memory_settings) for role in self.trained if args.memory}
+        self.sampled, self.greedy = (remembering(policies, self.memories) for policies in self._policies())
+        self.cache = self._cache(sample) if all(base.is_nano for base in self.bases) else None
         """Where this nano's warm start is kept."""
-        if self.is_nano:
-            settings = {name: value for name, value in vars(args).items() if name.startswith("warm_start_")}
-            self.cache = cache_folder(sample, settings, args.seed, modelled, dtype, args.context_length, len(env.tasks))
 
     def sampling(self, role: str) -> dict[str, Any]:
         args = self.args
@@ -107,49 +87,71 @@ class Roster:
     @property
     def keeps_base(self) -> bool:
         """Whether the run folder needs its own copy of the base that its adapters sit on."""
-        return bool(self.weights.adapters) and self.source is None
+        return bool(self.weights.adapters) and self.bases[0].source is None
 
     def save(self, folder: Path, *, in_run: bool) -> None:
-        """Write the weights and a `team.json`. Inside a run folder, they may point to its `start` and `base`."""
+        """Write the weights, memories and a `team.json`. In a run folder, that may point to its `start` and `base`."""
+        separate = isinstance(self.weights, SeparateWeights)
         self.weights.save(folder)
-        self.tokenizer.save_pretrained(folder)
-        base = self.source or ("../base" if in_run else "./base")
+        for role in self.local if separate else self.trained[:1]:
+            self.tokenizers[role].save_pretrained(folder / role if separate else folder)
+        base = self.bases[0].source or ("../base" if in_run else "./base")
         if self.keeps_base and not in_run:
             self.save_base(folder / "base")
         members = {role: Member(policy=spec if isinstance(spec, str) else None) for role, spec in self.specs.items()}
         for role in self.local:
-            where, adapter = ".", self.weights.adapters.get(role)
-            if role in self.frozen and adapter != role:
+            where, adapter = f"./{role}" if separate else ".", self.weights.adapters.get(role)
+            if role in self.frozen and adapter != role and not separate:
                 where = "../start" if in_run else "./start"
                 if not in_run:
-                    with self.weights.use(role, at_start=True):
+                    with self.weights.of(role).use(role, at_start=True):
                         self.weights.save(folder / "start")
-                    self.tokenizer.save_pretrained(folder / "start")
+                    self.tokenizers[role].save_pretrained(folder / "start")
+            memory = f"./memory/{role}.json" if role in self.memories else None
+            if memory:
+                self.memories[role].save(folder / memory)
             sampling = {name: value for name, value in self.sampling(role).items() if name != "temperature"}
-            members[role] = Member(base if adapter else where, adapter and f"{where}/{adapter}", sampling=sampling)
+            model = base if adapter else where
+            members[role] = Member(model, adapter and f"{where}/{adapter}", sampling=sampling, memory=memory)
         Team(folder, self.env.metadata["name"], plain_options(self.env), members).save()
 
-    def save_base(self, folder: Path) -> None:
-        self.weights.save_base(folder)
-        self.tokenizer.save_pretrained(folder)
+    def load(self, folder: Path) -> None:
+        self.weights.load(folder)
+        for role, memory in self.memories.items():
+            memory.load(folder / "memory" / f"{role}.json")
 
-    def _load(self, name: str, team: Team | None, tokenizer: Any, args: MultiAgentGRPOConfig) -> tuple[Any, Any]:
-        if team is not None:
-            if any(member.adapter for member in team.members.values()):
-                raise UsageError(f"{name} holds adapters; to train them further, resume that run")
-            name = str(team.folder)
-        options = {"trust_remote_code": args.trust_remote_code, **(args.model_init_kwargs or {})}
-        model, own_tokenizer = load_model(name, **options)
-        if tokenizer is None and not args.model_init_kwargs:
-            self.source = str(Path(name).expanduser().resolve()) if Path(name).expanduser().is_dir() else name
-        return model, tokenizer or own_tokenizer
+    def save_base(self, folder: Path) -> None:
+        """The first base, as a plain model folder."""
+        self.weights.of(self.bases[0].roles[0]).save_base(folder)
+        self.bases[0].tokenizer.save_pretrained(folder)
+
+    def _weights(self, peft_config: Any) -> Weights | SeparateWeights:
+        args, (first, *others) = self.args, self.bases
+        automatic = best_dtype(args.device) if args.bf16 is None else torch.float32
+        dtype = torch.float16 if args.fp16 else torch.bfloat16 if args.bf16 else automatic
+        if args.weights == "separate":
+            if peft_config is not None:
+                raise UsageError("a peft_config goes with weights=lora or weights=shared, not with separate models")
+            models = {role: model for base in self.bases for role, model in base.copies().items()}
+            return SeparateWeights({role: Weights(model, [role], None, False, dtype) for role, model in models.items()})
+        if others:
+            raise UsageError(f"roles with different models need weights=separate, not {args.weights}")
+        if peft_config is None and args.weights == "lora":
+            peft_config = lora_config(args.lora_rank)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(args.seed)
+            return Weights(first.model, first.roles, peft_config, args.weights == "lora", dtype)
+
+    def _cache(self, sample: Sequence[Episode]) -> Path:
+        args, dtype = self.args, self.weights.of(self.trained[0]).dtype
+        settings = {name: value for name, value in vars(args).items() if name.startswith("warm_start_")}
+        settings["memory"] = self.memory_settings if args.warm_start_recall else None
+        return cache_folder(sample, settings, args.seed, [*self.local], dtype, args.context_length, len(self.env.tasks))
 
     def _policies(self) -> tuple[dict[str, Policy], dict[str, Policy]]:
         """The policies for rollouts, and their greedy twins for evaluation."""
         sampled: dict[str, Policy] = dict(self.local)
-        greedy: dict[str, Policy] = {
-            r: self._local_policy(r, self.sampling(r) | {"temperature": 0}) for r in self.local
-        }
+        greedy: dict[str, Policy] = {r: self._local_policy(r, r in self.frozen, temperature=0) for r in self.local}
         loader = PolicyLoader(self.env)
         for role, spec in self.specs.items():
             if role not in self.local:
@@ -158,10 +160,13 @@ class Roster:
                 greedy[role] = loader.load(spec, role, own | {"temperature": 0})
         return sampled, greedy
 
-    def _local_policy(self, role: str, settings: Mapping[str, Any]) -> LocalPolicy:
-        return LocalPolicy(self.weights.model, self.tokenizer, make_sampling(settings), partial(self._playing, role))
+    def _local_policy(self, role: str, at_start: bool, **changes: Any) -> LocalPolicy:
+        weights, sampling = self.weights.of(role), make_sampling(self.sampling(role) | changes)
+        activate = partial(_playing, weights, role, at_start)
+        return LocalPolicy(weights.model, self.tokenizers[role], sampling, activate, self.args.micro_batch_tokens)
 
-    @contextmanager
-    def _playing(self, role: str) -> Iterator[None]:
-        with self.weights.use(role, at_start=role in self.frozen), self.weights.autocast():
-            yield
+
+@contextmanager
+def _playing(weights: Weights, role: str, at_start: bool) -> Iterator[None]:
+    with weights.use(role, at_start=at_start), weights.autocast():
+        yield

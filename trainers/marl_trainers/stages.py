@@ -3,6 +3,7 @@
 import itertools
 import json
 import time
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -16,10 +17,13 @@ from marl_agents.progress import Advance, progress
 from marl_agents.teams import Member, Team, checkpoints, read_json, write_json
 from marl_envs import GameEnv, UsageError
 from marl_envs.cache import keep, staged
+from marl_trainers import ranks
 from marl_trainers.config import MultiAgentGRPOConfig
 from marl_trainers.holdout import Holdout
+from marl_trainers.loading import Base
 from marl_trainers.roster import Roster
 from marl_trainers.run_folder import RunFolder
+from marl_trainers.samplers import batched
 from marl_trainers.warm_start import warm_start
 
 _GENERATED_OPENINGS = 256
@@ -35,62 +39,74 @@ class Stages:
         self._config = {**experiment, "args": json.loads(json.dumps(args.to_dict(), default=repr))}
         self._before_rl: dict[str, Any] = {}
         self._began = time.monotonic()
+        self.writes = ranks.rank() == 0
+        """The first process scores, warm-starts and keeps the run folder."""
 
     def begin(self, resume: str | bool | None) -> Path | None:
         """Bring the weights to where RL starts, and return the checkpoint to go on from, if any."""
-        folder, weights = self.folder, self.roster.weights
+        folder, roster = self.folder, self.roster
         if resume:
             folder.check_same(self._config)
         else:
             folder.check_unused()
         checkpoint = self._checkpoint(resume)
-        self._check_inputs()
-        folder.write_config(self._config)
-        if folder.start.exists():
-            if self.roster.keeps_base:
-                weights.load_base(folder.base)
-            weights.load(folder.start)
+        ranks.gathered(None)  # all processes have looked before the first writes
+        fresh = False
+        if self.writes:
+            self._check_inputs()
+            folder.write_config(self._config)
+            fresh = not folder.start.exists()
+            folder.rewind(None if fresh else checkpoint or folder.start)
+            if fresh:
+                self._prepare_start()
+        ranks.gathered(None)
+        if not fresh:
+            if roster.keeps_base:
+                roster.weights.of(roster.trained[0]).load_base(folder.base)
+            roster.load(folder.start)
             self._before_rl = read_json(folder.start / "progress.json")["scores"]
-            folder.rewind(checkpoint or folder.start)
-        else:
-            folder.rewind(None)
-            self._prepare_start()
-        if self.args.beta or self.roster.frozen:
-            weights.remember_start()
         return checkpoint
 
-    def rl_progress(self, checkpoint: Path | None) -> AbstractContextManager[Advance]:
-        return progress(self._label("RL"), self.args.max_steps or 0, _step_of(checkpoint))
+    def rl_progress(self, checkpoint: Path | None, tokens: int) -> AbstractContextManager[Advance]:
+        if budget := self.args.max_generated_tokens:
+            return progress(self._label("RL tokens"), budget, tokens)
+        return progress(self._label("RL"), self.args.max_steps or 0, step_of(checkpoint))
 
     def validate(self) -> dict[str, float]:
-        if self.holdout.validation is None or not self.args.eval_episodes:
+        if self.holdout.validation is None or not self.args.eval_episodes or not self.writes:
             return {}
         episodes = max(1, self.args.eval_episodes // 2)
         summary = self._evaluate(self.holdout.validation, self.roster.greedy, episodes, None).summary()
         return {name: summary[name] for name in ("success", "score", "turns", "faults") if summary[name] is not None}
 
-    def finish(self, steps: int) -> dict[str, Any]:
+    def finish(self, steps: int, tokens: int) -> dict[str, Any]:
+        if self.writes:
+            self._write_result(steps, tokens)
+        ranks.gathered(None)
+        return read_json(self.folder.path / "result.json")
+
+    def _write_result(self, steps: int, tokens: int) -> None:
         with staged(self.folder.final) as final:
             self.roster.save(final, in_run=True)
         earlier = self._before_rl["warm_start"] or self._before_rl["base"]
-        scores = {**self._before_rl, "final": self._score("final") if steps else earlier}
+        scores = {**self._before_rl, "final": earlier if earlier and not steps else self._score("final")}
         result = {
             **scores,
             "steps": steps,
+            "generated_tokens": tokens,
             "train_tasks": len(self.holdout.train.tasks),
             "dropped_overlap": self.holdout.dropped,
             "seconds": round(time.monotonic() - self._began, 1),
         }
         write_json(self.folder.path / "result.json", result)
-        return read_json(self.folder.path / "result.json")
 
     def _checkpoint(self, resume: str | bool | None) -> Path | None:
         finished = checkpoints(self.folder.path) if resume else []
         if resume not in (None, False, True) and Path(str(resume)).resolve() not in map(Path.resolve, finished[-1:]):
             raise UsageError(f"{resume} is not the latest checkpoint of {self.folder.path}; move later ones away first")
         latest = finished[-1] if finished else None
-        if _step_of(latest) > (self.args.max_steps or 0):
-            raise UsageError(f"{self.folder.path} is already at step {_step_of(latest)}; ask for more steps")
+        if step_of(latest) > (self.args.max_steps or 0):
+            raise UsageError(f"{self.folder.path} is already at step {step_of(latest)}; ask for more steps")
         return latest
 
     def _check_inputs(self) -> None:
@@ -105,9 +121,10 @@ class Stages:
             evaluate(holdout.train, roster.sampled | teacher, 1)
 
     def _prepare_start(self) -> None:
-        self._before_rl = {"base": self._score("base"), "warm_start": None}
+        self._before_rl = {"base": self._score("base") if self.args.score_base else None, "warm_start": None}
         if self.args.warm_start_steps:
-            self._warm_start()
+            for origin in self.roster.bases:
+                self._warm_start(origin)
             self._before_rl["warm_start"] = self._score("warm_start")
         if self.args.eval_strategy != "no" and (validation := self.validate()):
             self.folder.log({"phase": "rl", "step": 0, **{f"eval_{name}": value for name, value in validation.items()}})
@@ -118,23 +135,29 @@ class Stages:
             self.roster.save(start, in_run=True)
             self.folder.mark_logs(start, scores=self._before_rl)
 
-    def _warm_start(self) -> None:
-        roster, weights, cache = self.roster, self.roster.weights, self.roster.cache
+    def _warm_start(self, base: Base) -> None:
+        """Teach one model all the roles that start from it."""
+        roster, cache = self.roster, self.roster.cache
+        weights = roster.weights.of(base.roles[0])
         if cache is not None and cache.exists():
             weights.load_base(cache)
-            return
-        # Adapters on a random base would learn little, so nano learns in its base.
-        learning = weights.training_base() if roster.is_nano else nullcontext(weights.trained)
-        with learning as parameters, progress(self._label("warm start"), self.args.warm_start_steps or 0) as advance:
-            steps = itertools.count(1)
+        else:
+            # Adapters on a random base would learn little, so nano learns in its base.
+            learning = weights.training_base() if base.is_nano else nullcontext(weights.trained)
+            with learning as parameters, progress(self._label("warm start"), self.args.warm_start_steps or 0) as bar:
+                steps = itertools.count(1)
 
-            def on_step(loss: float) -> None:
-                self.folder.log({"phase": "warm_start", "step": next(steps), "loss": loss})
-                advance(1, f"loss {loss:.3f}")
+                def on_step(loss: float) -> None:
+                    self.folder.log({"phase": "warm_start", "step": next(steps), "loss": loss})
+                    bar(1, f"loss {loss:.3f}")
 
-            warm_start(weights, parameters, self.holdout.train, roster.local, self.args, on_step)
-        if cache is not None:
-            keep(cache, self._save_nano)
+                policies = {role: roster.local[role] for role in base.roles}
+                warm_start(weights, parameters, roster.env, policies, self.args, roster.memory_settings, on_step)
+            if cache is not None:
+                keep(cache, self._save_nano)
+        for role in base.roles:
+            if (own := roster.weights.of(role)) is not weights:
+                own.model.load_state_dict(weights.model.state_dict())
 
     def _save_nano(self, folder: Path) -> None:
         self.roster.save_base(folder)
@@ -147,26 +170,46 @@ class Stages:
         if not self.args.eval_episodes:
             return None
         sets = {}
-        for name, env in self.holdout.tests.items():
+        for name, env in self._held_out().items():
             label = f"{stage.replace('_', ' ')} on {name}"
             greedy = self._evaluate(env, self.roster.greedy, self.args.eval_episodes, label)
             sets[name] = greedy.summary()
-            if stage != "base":
-                sampled = self._evaluate(env, self.roster.sampled, self.args.eval_episodes, f"{label}, sampled")
-                sets[name]["sampled"] = sampled.summary()
+            if self.args.eval_samples and stage != "base":
+                sets[name]["sampled"] = self._sampled(env, self.args.eval_episodes, f"{label}, sampled")
+            if learned := [role for role in env.game.supporting if role in self.roster.local]:
+                # A team must not pass for better because its patient or customer has become easier.
+                fixed = self.roster.greedy | dict.fromkeys(learned, ScriptedPolicy("expert"))
+                sets[f"{name}-scripted"] = self._evaluate(env, fixed, self.args.eval_episodes, label).summary()
             labels = {"phase": stage, "set": name}
             write_episodes(
                 self.folder.episodes, (replace(e, labels=labels) for e in greedy.episodes[:_STORED_EPISODES])
             )
         return {**next(iter(sets.values())), "sets": sets}
 
+    def _held_out(self) -> Mapping[str, GameEnv]:
+        if self.args.eval_split == "test":
+            return self.holdout.tests
+        if self.holdout.validation is None:
+            raise UsageError("the data is too small to have a validation split")
+        return {"validation": self.holdout.validation}
+
+    def _sampled(self, env: GameEnv, episodes: int, label: str) -> dict[str, Any]:
+        """`solved[c]` is the number of tasks on which c of the samples succeeded."""
+        samples = self.args.eval_samples
+        tasks = min(max(1, episodes // samples), len(env.tasks))
+        options: dict[str, Any] = {"samples": samples, "seed": self.args.seed, "label": self._label(label)}
+        played = evaluate(env, self.roster.sampled, tasks, **options)
+        results = [[episode.result for episode in own] for own in batched(played.episodes, samples)]
+        wins = Counter(sum(result.success for result in own if result) for own in results if None not in own)
+        return {**played.summary(), "samples": samples, "solved": [wins[count] for count in range(samples + 1)]}
+
     def _evaluate(self, env: GameEnv, policies: Mapping[str, Policy], limit: int, label: str | None) -> Evaluation:
         episodes = min(limit, len(env.tasks))
         return evaluate(env, policies, episodes, seed=self.args.seed, label=label and self._label(label))
 
     def _label(self, text: str) -> str | None:
-        return None if self.args.disable_tqdm else text
+        return None if self.args.disable_tqdm or not self.writes else text
 
 
-def _step_of(checkpoint: Path | None) -> int:
+def step_of(checkpoint: Path | None) -> int:
     return read_json(checkpoint / "progress.json")["step"] if checkpoint else 0

@@ -1,13 +1,11 @@
 """The trainer: task, episodes, groups, credit, packed batches, TRL's loss, weights."""
 
-import itertools
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
-from random import Random
 from statistics import fmean
 from typing import Any
 
@@ -15,39 +13,35 @@ import torch
 from transformers.trainer_utils import TrainOutput
 
 import marl_envs
-from marl_agents import Episode, Group, rollout, write_episodes
-from marl_agents.episodes import Branch
+from marl_agents import write_episodes
 from marl_agents.local import attention
 from marl_agents.local.scoring import Scorer
 from marl_agents.progress import Advance
-from marl_agents.rollouts import plain_options, started
+from marl_agents.rollouts import plain_options
 from marl_agents.specs import Spec
 from marl_envs import Game, GameEnv, UsageError
 from marl_envs.cache import staged
-from marl_trainers.algorithm import Algorithm, find_algorithm
-from marl_trainers.batches import Example, assign_credit
+from marl_trainers import ranks
+from marl_trainers.algorithm import AlgorithmSpec, check_applies, find_algorithm
+from marl_trainers.batches import Example
 from marl_trainers.config import MultiAgentGRPOConfig
+from marl_trainers.experience import Experience, Rollout
 from marl_trainers.holdout import hold_out, name_sets
-from marl_trainers.metrics import rollout_metrics
 from marl_trainers.roster import Roster
-from marl_trainers.stages import Stages
+from marl_trainers.stages import Stages, step_of
 from marl_trainers.trl_bridge import TRLBridge
 
 logger = logging.getLogger("marl_trainers")
-
-
-@lru_cache(maxsize=2)
-def _epoch_order(count: int, seed: int, epoch: int) -> list[int]:
-    return Random(f"tasks/{seed}/{epoch}").sample(range(count), count)
 
 
 class MultiAgentGRPOTrainer(TRLBridge):
     """Trains the roles of one environment, and writes a run folder to `args.output_dir`.
 
     Args:
-        model: `"nano"`, a Hugging Face id, a folder, or a loaded model (with `processing_class`).
+        model: `"nano"`, a Hugging Face id, a folder, or a loaded model (with `processing_class`). A mapping by role
+            gives each role its own.
         env: An id, `file.py:name`, a `Game` subclass, or an environment from `marl_envs.make`.
-        algorithm: A built-in's name, `file.py:name` or an `Algorithm`.
+        algorithm: A built-in's name, `file.py:name`, an `Algorithm`, or a function from `algorithm_kwargs` to one.
         env_kwargs: Options for `marl_envs.make`, such as `level` and `data`.
         policies: By role: `"train"`, `"frozen"` (the warm-started model, kept as it is) or any policy spec. Solving
             roles are trained and supporting roles scripted unless named here.
@@ -59,7 +53,7 @@ class MultiAgentGRPOTrainer(TRLBridge):
         self,
         model: Any,
         env: str | type[Game] | GameEnv,
-        algorithm: str | Algorithm = "grpo",
+        algorithm: AlgorithmSpec = "grpo",
         args: MultiAgentGRPOConfig | None = None,
         *,
         env_kwargs: Mapping[str, Any] | None = None,
@@ -73,16 +67,19 @@ class MultiAgentGRPOTrainer(TRLBridge):
         args = args or MultiAgentGRPOConfig()
         if not isinstance(args, MultiAgentGRPOConfig):
             raise UsageError(f"args must be a MultiAgentGRPOConfig, not a {type(args).__name__}")
-        self.algorithm = find_algorithm(algorithm)
+        self.algorithm = find_algorithm(algorithm, args.algorithm_kwargs)
         made = _environment(env, env_kwargs or {})
+        check_applies(self.algorithm, made)
         sets = name_sets(eval_data)
         self._holdout = hold_out(made, sets)
-        self._roster = Roster(model, processing_class, self._holdout.train, policies or {}, args, peft_config)
-        if not attention.serves(self._roster.weights.base):
+        self._roster = Roster(
+            model, processing_class, self._holdout.train, policies or {}, self.algorithm, args, peft_config
+        )
+        if not all(attention.serves(base.model) for base in self._roster.bases):
             logger.warning("prefix trees do not serve this architecture; using padded rows, which is slower")
         super().__init__(
             self._roster.weights.model,
-            self._roster.tokenizer,
+            self._roster.bases[0].tokenizer,
             self._roster.args,
             callbacks=callbacks,
             optimizers=optimizers,
@@ -95,12 +92,15 @@ class MultiAgentGRPOTrainer(TRLBridge):
                 {key for key, value in made.options.items() if value is not None} - {*plain_options(made)}
             ),
             "algorithm": _name(algorithm),
-            "model": _name(model),
+            "model": {role: _name(own) for role, own in model.items()} if isinstance(model, Mapping) else _name(model),
             "policies": {role: _name(spec) for role, spec in self._roster.specs.items()},
             "eval_data": {name: _name(source) for name, source in sets.items()},
         }
         self._stages = Stages(self._roster, self._holdout, self.args, experiment)
+        self._experience = Experience(self.algorithm, self._roster)
         self._examples: list[Example] = []
+        self._marks: dict[str, Any] = {}
+        """Noted in each checkpoint's `progress.json`."""
         self._advance: Advance | None = None
         self._warned_of_ties = False
         self.result: dict[str, Any] | None = None
@@ -109,21 +109,42 @@ class MultiAgentGRPOTrainer(TRLBridge):
     def train(self, resume_from_checkpoint: str | bool | None = None) -> TrainOutput:
         """Score the base, warm-start it, run RL, and score again. `True` resumes from wherever the run got to."""
         checkpoint = self._stages.begin(resume_from_checkpoint)
-        output = TrainOutput(0, 0.0, {})
-        if self.args.max_steps:
-            with self._stages.rl_progress(checkpoint) as self._advance:
-                output = super().train(checkpoint and str(checkpoint))
-        self.result = self._stages.finish(self.state.global_step)
+        roster, embeds = self._roster, any(signal.embeds for signal in self._experience.signals.values())
+        # A frozen role with weights of its own needs no copy to stay as it is.
+        if self.beta or embeds or (roster.frozen and self.args.weights == "shared"):
+            for weights in {roster.weights.of(role) for role in roster.trained}:
+                weights.remember_start()
+        output = self._reinforce(checkpoint) if self.args.max_steps else TrainOutput(0, 0.0, {})
+        self.result = self._stages.finish(output.global_step, self._experience.generated_tokens)
         return output
+
+    def _reinforce(self, checkpoint: Path | None) -> TrainOutput:
+        roster, experience = self._roster, self._experience
+        if checkpoint is not None:
+            experience.load(checkpoint)
+            if experience.spent:
+                roster.load(checkpoint)
+                return TrainOutput(step_of(checkpoint), 0.0, {})
+        with self._stages.rl_progress(checkpoint, experience.generated_tokens) as self._advance:
+            return super().train(checkpoint and str(checkpoint))
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> torch.Tensor:
         began = time.perf_counter()
-        if self.state.global_step % self.args.num_iterations == 0:
-            self._examples = self._collect(self.state.global_step // self.args.num_iterations)
+        number, reuse = divmod(self.state.global_step, self.args.num_iterations)
+        if not reuse:
+            self._examples = self._collect(number)
         rolled = time.perf_counter()
         loss = self._backward(self._examples)
         self.record({"time/rollout": rolled - began, "time/update": time.perf_counter() - rolled})
-        return loss
+        self.pool_metrics()
+        if self._experience.spent and reuse == self.args.num_iterations - 1:
+            self._stop(self.control)
+        return loss * ranks.count()  # the trainer logs the mean over processes
+
+    def _stop(self, control: Any) -> None:
+        """End RL with this step, as if it were the last of `max_steps`."""
+        control.should_training_stop, control.should_save = True, self.args.save_strategy != "no"
+        control.should_log, control.should_evaluate = True, self.args.eval_strategy != "no"
 
     def evaluate(self, *_: Any, metric_key_prefix: str = "eval", **__: Any) -> dict[str, float]:
         """Greedy success on the validation split."""
@@ -138,48 +159,44 @@ class MultiAgentGRPOTrainer(TRLBridge):
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         super().log(logs, start_time)
-        if self.is_in_train and "train_runtime" not in logs:
+        if self.is_in_train and "train_runtime" not in logs and self._stages.writes:
             self._stages.folder.log({"phase": "rl", **self.state.log_history[-1]})
 
     def save_checkpoint(self) -> None:
-        folder = self._stages.folder
-        with staged(folder.path / f"checkpoint-{self.state.global_step}") as checkpoint:
+        folder, step = self._stages.folder, self.state.global_step
+        with ExitStack() as stack:
+            mine = stack.enter_context(staged(folder.path / f"checkpoint-{step}")) if self._stages.writes else None
+            checkpoint = ranks.gathered(mine)[0]
+            assert checkpoint is not None
             self.write_checkpoint(checkpoint)
-            folder.mark_logs(checkpoint, step=self.state.global_step)
-        folder.prune(self.args.save_total_limit)
+            ranks.gathered(None)  # each process has added its random state
+            if mine is not None:
+                self._experience.save(mine)
+                folder.mark_logs(mine, step=step, **self._marks)
+        if self._stages.writes:
+            folder.prune(self.args.save_total_limit)
 
     def save_weights(self, folder: Path) -> None:
         self._roster.save(folder, in_run=self._staging is not None)
 
     def load_weights(self, folder: Path) -> None:
-        self._roster.weights.load(folder)
+        self._roster.load(folder)
 
     def _collect(self, number: int) -> list[Example]:
         """Play the `number`-th rollout, and give its turns their credit."""
-        args, roster, env = self.args, self._roster, self._holdout.train
-        for role in roster.trained:
-            roster.local[role].version = self.state.global_step
-        played: list[Episode] = []
-        calls = itertools.count()
+        for role in self._roster.trained:
+            self._roster.local[role].version = self.state.global_step
+        rollout = self._experience.collect(number)
+        self._report(rollout)
+        return rollout.examples
 
-        def play(starts: Sequence[GameEnv | Branch]) -> list[Episode]:
-            seed = f"{args.seed}.{number}.{next(calls)}"
-            episodes = rollout(starts, roster.sampled, seed=seed, trained=roster.trained)
-            played.extend(episodes)
-            return episodes
-
-        tasks = args.per_device_train_batch_size // args.num_generations
-        places = [divmod(drawn, len(env.tasks)) for drawn in range(number * tasks, (number + 1) * tasks)]
-        positions = [_epoch_order(len(env.tasks), args.seed, e)[at] if args.shuffle_dataset else at for e, at in places]
-        groups = self.algorithm.sampler(started(env, positions), play, args.num_generations)
-        examples = assign_credit(groups, self.algorithm)
-        self._report(played, groups, examples)
-        return examples
-
-    def _report(self, played: Sequence[Episode], groups: Sequence[Group], examples: Sequence[Example]) -> None:
-        metrics = rollout_metrics(played, groups)
+    def _report(self, rollout: Rollout) -> None:
+        groups, examples, metrics = rollout.groups, rollout.examples, rollout.metrics
+        if not self._stages.writes:
+            return
         self.record(metrics)
-        if not any(example.advantage for example in examples) and not self._warned_of_ties:
+        idle = not any(example.advantage for example in examples) and metrics.get("tied_groups", 1) == 1
+        if idle and not self._warned_of_ties:
             self._warned_of_ties = True
             logger.warning(
                 "step %d has nothing to learn from: in every group, all episodes earned the same. If they all fail, "
@@ -198,7 +215,8 @@ class MultiAgentGRPOTrainer(TRLBridge):
             ),
         )
         if self._advance is not None:
-            self._advance(self.args.num_iterations, f"success {metrics.get('success', 0):.2f}")
+            done = metrics["generated_tokens"] if self.args.max_generated_tokens else self.args.num_iterations
+            self._advance(int(done), f"success {metrics.get('success', 0):.2f}")
 
     def _backward(self, examples: Sequence[Example]) -> torch.Tensor:
         """Leave the batch's gradient on the parameters. A role with nothing to learn leaves none, not zeros."""
@@ -212,6 +230,7 @@ class MultiAgentGRPOTrainer(TRLBridge):
             loss += self._role_backward(
                 role, [e for e in examples if e.turn.role == role and (e.advantage or self.beta)]
             )
+            ranks.sum_gradients(parameters)
             norm = torch.nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
             scale = self.accelerator.scaler.get_scale() if self.accelerator.scaler else 1.0
             self.record({f"{role}/grad_norm": norm.item() / scale})
@@ -221,7 +240,7 @@ class MultiAgentGRPOTrainer(TRLBridge):
         return loss
 
     def _role_backward(self, role: str, examples: Sequence[Example]) -> torch.Tensor:
-        weights, temperature = self._roster.weights, self._roster.local[role].sampling.temperature
+        weights, temperature = self._roster.weights.of(role), self._roster.local[role].sampling.temperature
         total = torch.zeros((), device=self.args.device)
         scorer = Scorer(weights.model, temperature, self.args.micro_batch_tokens, weights.autocast)
         turns = [example.turn for example in examples]

@@ -14,7 +14,9 @@ from datasets import Dataset
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, ProgressCallback, Trainer
 from trl import GRPOTrainer
+from trl.trainer.utils import disable_dropout_in_model
 
+from marl_trainers import ranks
 from marl_trainers.batches import Example
 from marl_trainers.config import MultiAgentGRPOConfig
 
@@ -23,13 +25,36 @@ def _unused_reward(**_: Any) -> list[float]:
     raise AssertionError("TRL requires a reward function, but rewards come from the environment")
 
 
+class _Alone:
+    """The accelerator as TRL's loss sees it. Processes make unequal numbers of passes, so none may wait for another."""
+
+    num_processes = 1
+
+    def __init__(self, accelerator: Any) -> None:
+        self._accelerator = accelerator
+
+    def gather(self, tensor: torch.Tensor) -> torch.Tensor:
+        return torch.atleast_1d(tensor)
+
+    def reduce(self, tensor: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+        return tensor
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._accelerator, name)
+
+
 class TRLBridge(GRPOTrainer):
     def __init__(self, model: Any, tokenizer: Any, args: MultiAgentGRPOConfig, **kwargs: Any) -> None:
         rows = Dataset.from_dict({"prompt": [""]})
         # With a KL term TRL would load the bare base as its reference. Ours is the warm-started policy.
         own = copy.copy(args)
         own.beta, own.model_init_kwargs, own.generation_batch_size = 0.0, None, args.per_device_train_batch_size
-        super().__init__(model, _unused_reward, own, rows, rows, tokenizer, **kwargs)
+        own.generation_batch_size *= args.world_size
+        first, *others = getattr(model, "members", [model])
+        super().__init__(first, _unused_reward, own, rows, rows, tokenizer, **kwargs)
+        for other in others:
+            disable_dropout_in_model(other.to(own.device))
+        self.model = self.model_wrapped = model
         self.beta = own.beta = args.beta
         own.model_init_kwargs, own.generation_batch_size = args.model_init_kwargs, None
         self.current_gradient_accumulation_steps = 1
@@ -39,13 +64,21 @@ class TRLBridge(GRPOTrainer):
 
     def get_train_dataloader(self) -> DataLoader:
         """One empty batch a step. Tasks are a function of the seed and the step, which makes resuming exact."""
-        steps: Any = [{}] * self.args.max_steps
+        steps: Any = range(self.args.max_steps)
         return DataLoader(steps, collate_fn=lambda _: {})
 
     def record(self, metrics: Mapping[str, float]) -> None:
         """Add values to the next log entry, which also goes to every `report_to`."""
         for name, value in metrics.items():
             self._metrics["train"][name].append(float(value))
+
+    def pool_metrics(self) -> None:
+        """Give every process the values of all, before they are logged."""
+        if ranks.count() > 1:
+            shares = ranks.gathered(dict(self._metrics["train"]))
+            self._metrics["train"].clear()
+            for name, values in (item for share in shares for item in share.items()):
+                self._metrics["train"][name] += values
 
     def clipped_loss(
         self,
@@ -60,11 +93,18 @@ class TRLBridge(GRPOTrainer):
         lengths = torch.tensor([len(example.turn.token_ids) for example in examples], device=device)
         owner = torch.repeat_interleave(lengths)
         old = torch.tensor([value for example in examples for value in example.turn.logprobs], device=device)
-        if turn_ratio:
+        weights = (torch.tensor([example.weight for example in examples], device=device) / lengths)[owner]
+        if (cap := self.args.importance_cap) is not None:
+            # The gap to the sampler becomes a fixed weight, and the clipped ratio starts from the present weights.
+            ratios = (logprobs.detach() - old).exp()
+            self.record(
+                {"importance/mean": ratios.mean().item(), "importance/capped": (ratios > cap).float().mean().item()}
+            )
+            weights, old = weights * ratios.clamp(min=1e-12, max=cap), logprobs.detach()
+        elif turn_ratio:
             # Every token gets its turn's mean log-ratio. TRL's own `sequence` level is wrong with fractional masks.
             means = torch.zeros(len(examples), device=device).index_add(0, owner, logprobs.detach() - old) / lengths
             old = logprobs.detach() - means[owner]
-        weights = (torch.tensor([example.weight for example in examples], device=device) / lengths)[owner]
         # TRL clamps both the mask's sum and the divisor to at least 1, so both are scaled up.
         scale = len(weights) / weights.sum().clamp(max=1.0)
         ids = torch.zeros(1, len(weights), dtype=torch.long, device=device)
@@ -79,7 +119,12 @@ class TRLBridge(GRPOTrainer):
             "old_per_token_logps": old[None],
             "ref_per_token_logps": None if reference is None else reference[None],
         }
-        return self.compute_loss((logprobs[None], entropies[None]), inputs)
+        shared: Any = self.accelerator  # type: ignore[has-type]
+        self.accelerator = _Alone(shared)
+        try:
+            return self.compute_loss((logprobs[None], entropies[None]), inputs)
+        finally:
+            self.accelerator = shared
 
     def _get_per_token_logps_and_entropies(self, model: Any, *args: Any, **kwargs: Any) -> tuple[Any, Any, None]:
         logprobs, entropies = model  # `clipped_loss` passes the finished forward pass in the model's place

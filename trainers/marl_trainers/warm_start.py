@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from random import Random
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from transformers import get_cosine_schedule_with_warmup
 from marl_agents import Episode, rollout
 from marl_agents.local.policy import LocalPolicy
 from marl_agents.local.scoring import Scorer
+from marl_agents.memory import Memory, MemorySettings
 from marl_agents.policy import ScriptedPolicy
 from marl_agents.rollouts import started
 from marl_envs import GameEnv, UsageError
@@ -37,11 +39,14 @@ def demonstrations(env: GameEnv, teacher: str, roles: Collection[str], seed: int
         yield from rollout(started(env, positions), players, seed=rng.getrandbits(64))
 
 
-def _lessons(episode: Episode, policies: Mapping[str, LocalPolicy]) -> list[Lesson]:
+def _lessons(episode: Episode, policies: Mapping[str, LocalPolicy], memories: Mapping[str, Memory]) -> list[Lesson]:
     lessons: list[Lesson] = []
     for role, policy in policies.items():
         turns = [turn for turn in episode.turns if turn.role == role]
-        prompts = policy.codec.prompts([episode.env.view(turn.agent, before=turn.index) for turn in turns])
+        if memory := memories.get(role):
+            queries = [memory.query(episode.events, turn.agent, turn.index) for turn in turns]
+            turns = [replace(t, memory=memory.recall(q, episode.task_id)) for t, q in zip(turns, queries, strict=True)]
+        prompts = policy.codec.prompts([episode.view(turn) for turn in turns])
         replies = policy.codec.replies([turn.text for turn in turns])
         lessons += (
             Lesson(role, prompt, reply)
@@ -52,14 +57,23 @@ def _lessons(episode: Episode, policies: Mapping[str, LocalPolicy]) -> list[Less
 
 
 def _batches(
-    env: GameEnv, policies: Mapping[str, LocalPolicy], args: MultiAgentGRPOConfig
+    env: GameEnv, policies: Mapping[str, LocalPolicy], args: MultiAgentGRPOConfig, memory: MemorySettings
 ) -> Iterator[Sequence[Lesson]]:
     """Fresh episodes until there are enough to go round again."""
     assert args.warm_start_batch_size is not None
     kept: list[list[Lesson]] = []
+    memories = {role: Memory(memory) for role in policies if args.warm_start_recall}
+    recalls, recent = Random(f"recall/{args.seed}"), []
     for played, episode in enumerate(demonstrations(env, args.warm_start_teacher, policies, args.seed)):
         assert episode.result is not None
-        if (episode.result.success or not args.warm_start_successes_only) and (lessons := _lessons(episode, policies)):
+        recent.append(episode)
+        if len(recent) == args.warm_start_batch_size:
+            for role, own in memories.items():
+                own.update(recent, role)
+            recent = []
+        shown = memories if recalls.random() < (args.warm_start_recall or 0) else {}
+        wanted = episode.result.success or not args.warm_start_successes_only
+        if wanted and (lessons := _lessons(episode, policies, shown)):
             kept.append(lessons)
             if len(kept) % args.warm_start_batch_size == 0:
                 yield [lesson for lessons in kept[-args.warm_start_batch_size :] for lesson in lessons]
@@ -78,6 +92,7 @@ def warm_start(
     env: GameEnv,
     policies: Mapping[str, LocalPolicy],
     args: MultiAgentGRPOConfig,
+    memory: MemorySettings,
     on_step: Callable[[float], None],
 ) -> None:
     """Minimise the mean cross-entropy of the teacher's moves, for the roles of `policies`."""
@@ -86,7 +101,7 @@ def warm_start(
     optimiser = torch.optim.AdamW(parameters, args.warm_start_learning_rate, (0.9, 0.98), fused=True)
     schedule = get_cosine_schedule_with_warmup(optimiser, steps // 20, steps)
     weights.model.train()
-    for _, batch in zip(range(steps), _batches(env, policies, args), strict=False):
+    for _, batch in zip(range(steps), _batches(env, policies, args, memory), strict=False):
         tokens = sum(len(lesson.token_ids) for lesson in batch)
         by_role: dict[str, list[Lesson]] = defaultdict(list)
         for lesson in batch:

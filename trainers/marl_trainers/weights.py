@@ -1,6 +1,6 @@
 """One model's weights as several roles use them: shared or by adapter, as they are now or as RL found them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,8 @@ class Weights:
     def __init__(self, model: Any, roles: Sequence[str], peft_config: Any, per_role: bool, dtype: torch.dtype) -> None:
         if isinstance(model, PeftModel):
             raise UsageError("pass the base model and a peft_config, or merge the adapter first")
+        if getattr(peft_config, "is_prompt_learning", False):
+            raise UsageError("prompt-learning adapters are not supported; use one that changes weights, such as LoRA")
         self.base, self.dtype = model, dtype
         self.adapters: dict[str, str] = {}
         """The name of each role's adapter."""
@@ -41,6 +43,9 @@ class Weights:
         for parameter in self.trained:
             parameter.data = parameter.data.float()
         self._at_start: list[torch.Tensor] = []
+
+    def of(self, role: str) -> "Weights":
+        return self
 
     @contextmanager
     def use(self, role: str, *, at_start: bool = False) -> Iterator[None]:
@@ -99,3 +104,41 @@ class Weights:
             self.load_base(folder)
         for name in set(self.adapters.values()):
             set_peft_model_state_dict(self.model, load_peft_weights(str(folder / name), device="cpu"), name)
+
+
+class _Models(torch.nn.Module):
+    """Several models where the trainer expects one. It optimises them all, and reads its facts from the first."""
+
+    def __init__(self, models: Sequence[Any]) -> None:
+        super().__init__()
+        self.members = torch.nn.ModuleList(models)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            first = getattr(self.members[0], name)
+        if name.endswith(("_checkpointing_enable", "_checkpointing_disable")):
+            return lambda *args, **kwargs: [getattr(model, name)(*args, **kwargs) for model in self.members]
+        return first
+
+
+class SeparateWeights:
+    """A whole model a role, each saved in a subfolder of that name."""
+
+    def __init__(self, by_role: Mapping[str, Weights]) -> None:
+        self._by_role = by_role
+        self.adapters: dict[str, str] = {}
+        self.model = _Models([weights.model for weights in by_role.values()])
+        self.trained = [parameter for weights in by_role.values() for parameter in weights.trained]
+
+    def of(self, role: str) -> Weights:
+        return self._by_role[role]
+
+    def save(self, folder: Path) -> None:
+        for role, weights in self._by_role.items():
+            weights.save(folder / role)
+
+    def load(self, folder: Path) -> None:
+        for role, weights in self._by_role.items():
+            weights.load(folder / role)

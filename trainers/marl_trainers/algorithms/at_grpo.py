@@ -1,0 +1,62 @@
+"""AT-GRPO (arXiv 2510.11062): K actions at each agent's turn, and the episode goes on from the best.
+
+    A = z(team reward + local reward) over the K actions
+
+The team reward is the mean of the solving team's. Where the immediate rewards cannot rank the actions, the branches are
+played to the end, and their returns do.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from marl_agents import Episode, Group
+from marl_agents.episodes import Branch
+from marl_envs import GameEnv
+from marl_trainers.algorithm import Algorithm
+from marl_trainers.credit import standardise, team_returns, tied
+from marl_trainers.samplers import Play, batched, grouped, one_move
+
+
+def _rewards(group: Group) -> np.ndarray:
+    """What was paid before the node is the same in every branch, so it cancels."""
+    return team_returns(group) + group.returns(group.judged[0].agent)
+
+
+def _undecided(group: Group) -> bool:
+    """A move that ends the episode is paid the outcome, which says nothing about one that plays on."""
+    ended = {episode.result is not None for episode in group.episodes}
+    return bool(group.judged) and False in ended and (True in ended or tied(_rewards(group)))
+
+
+def _end(episode: Episode) -> Branch:
+    return episode.branch(len(episode.turns))
+
+
+def best_first(tasks: Sequence[GameEnv], play: Play, size: int) -> list[Group]:
+    groups: list[Group] = []
+    places: Sequence[GameEnv | Branch] = tasks
+    index = 0
+    while places:
+        at_node = partial(grouped, focus=partial(one_move, index=index))
+        firsts = [episode for episode in play(places, moves=1) if episode.fault is None]
+        # A move that is not trained needs no rivals.
+        waiting = [e for e in firsts if len(e.turns) > index and not e.turns[index].trained]
+        nodes = [e for e in firsts if len(e.turns) > index and e.turns[index].trained]
+        rivals = batched(play([e.branch(index) for e in nodes for _ in range(size - 1)], moves=1), size - 1)
+        found = [at_node((first, *others)) for first, others in zip(nodes, rivals, strict=True)]
+        finished = iter(play([_end(e) for group in found if _undecided(group) for e in group.episodes]))
+        found = [at_node([next(finished) for _ in g.episodes]) if _undecided(g) else g for g in found]
+        groups += (found := [group for group in found if group.judged])
+        best = [group.episodes[int(_rewards(group).argmax())] for group in found]
+        index += 1
+        places = [place for e in (*waiting, *best) if (place := e.branch(index)).forks[-1].result is None]
+    return groups
+
+
+def credit(group: Group) -> np.ndarray:
+    return group.spread(dict.fromkeys(group.agents, standardise(_rewards(group))))
+
+
+at_grpo = Algorithm(credit=credit, sampler=best_first, defaults={"num_generations": 4})

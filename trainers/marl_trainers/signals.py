@@ -1,0 +1,61 @@
+"""Signals: what credit needs to know about a turn that only a model can tell."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from marl_agents import Group, Turn
+from marl_envs.core.views import Messages
+
+if TYPE_CHECKING:
+    from marl_agents.local.policy import LocalPolicy
+
+
+class Models:
+    """The local models of a team, as a signal may use them. Nothing here changes them."""
+
+    def __init__(self, now: Mapping[str, "LocalPolicy"], at_start: Mapping[str, "LocalPolicy"]) -> None:
+        self._now, self._at_start = now, at_start
+
+    def logprobs(self, turns: Sequence[Turn], views: Sequence[Messages]) -> np.ndarray:
+        """(turns,): the mean token log-probability of each turn's sampled ids, had its agent seen that view.
+
+        It is NaN for a turn that no local model played, and for a view over the context length.
+        """
+        by_role = defaultdict(list)
+        for index, turn in enumerate(turns):
+            if turn.token_ids and turn.role in self._now:
+                by_role[turn.role].append(index)
+        means = np.full(len(turns), np.nan)
+        for role, own in by_role.items():
+            means[own] = self._now[role].mean_logprobs([views[i] for i in own], [turns[i].token_ids for i in own])
+        return means
+
+    def embed(self, role: str, texts: Sequence[str]) -> np.ndarray:
+        """(texts, width): mean last hidden states at unit length, from the role's model as RL found it."""
+        return self._at_start[role].embed(texts)
+
+
+class Signal:
+    """Gives every turn a number. It may learn, and its state goes into checkpoints."""
+
+    embeds: bool = True
+    """Whether it calls `models.embed`, for which the trainer keeps a copy of the starting weights."""
+
+    def measure(self, groups: Sequence[Group], models: Models) -> Sequence[ArrayLike]:
+        """For each group, a number for each of its turns, or NaN where there is none."""
+        raise NotImplementedError
+
+    def learn(self, groups: Sequence[Group], models: Models) -> Mapping[str, float] | None:
+        """Called once a rollout, after `measure`, with the groups of all processes. It may return metrics."""
+        return None
+
+    def state_dict(self) -> dict[str, Any]:
+        """Tensors and plain Python values."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass
