@@ -1,8 +1,8 @@
 """The files of a benchmark folder: a result a cell, the cells' run folders, and audits.
 
-    cells/ENVIRONMENT/METHOD/seed-N.json    small, and meant to be committed
-    runs/ENVIRONMENT/METHOD/seed-N/         the cell's run folder
-    audits/NAME.json
+cells/ENVIRONMENT/METHOD/seed-N.json    small, and meant to be committed
+runs/ENVIRONMENT/METHOD/seed-N/         the cell's run folder
+audits/NAME.json
 """
 
 from dataclasses import asdict, dataclass, field

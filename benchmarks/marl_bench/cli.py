@@ -37,6 +37,9 @@ SamplingSettings = Annotated[
         "--set", metavar="KEY=VALUE", help="Sampling, such as temperature=0.7 or roles.ROLE.max_completion_length=64."
     ),
 ]
+TrainerSettings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="A trainer or algorithm setting, such as weights=lora.")
+]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. By default, a new one under runs/.")]
 
 
@@ -101,7 +104,9 @@ def eval_command(
 def train(
     env: Env,
     algo: Annotated[str | None, Option(help="A name from `marl list`, or file.py:name. By default, grpo.")] = None,
-    model: Annotated[str | None, Option(help="nano (the default), a Hugging Face id or a folder.")] = None,
+    model: Annotated[
+        list[str] | None, Option(metavar="[ROLE=]MODEL", help="nano (the default), a Hugging Face id or a folder.")
+    ] = None,
     data: Data = None,
     eval_data: Annotated[list[str] | None, Option(metavar="[NAME=]DATA", help="A held-out set. Repeats.")] = None,
     level: Level = None,
@@ -115,20 +120,74 @@ def train(
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out, with its settings.")] = False,
     config: Annotated[Path | None, Option(metavar="FILE", help="YAML, JSON or TOML. Flags override it.")] = None,
     env_arg: EnvArgs = None,
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any trainer setting, such as weights=lora.")
-    ] = None,
+    settings: TrainerSettings = None,
+    ray_address: Annotated[str | None, Option(metavar="HOST:PORT", help="A Ray cluster for co-training.")] = None,
 ) -> None:
     """Warm-start a team on scripted play, train it by RL, and score it on held-out tasks."""
-    from marl_bench.options import assignments, by_name, merged, named_sets, read_config
+    from marl_bench.options import assignments, by_name, merged, models, named_sets, read_settings, train_flags
     from marl_bench.training import run_training
 
     flags = {
-        "algo": algo, "model": model, "data": data, "level": level, "solo": solo or None, "steps": steps,
+        "algo": algo, "model": models(model or []), "data": data, "level": level, "solo": solo or None, "steps": steps,
         "seed": seed, "out": out, "eval_data": named_sets(eval_data or []), "policy": by_name(policy or []),
-        "env_arg": assignments(env_arg or []), "set": assignments(settings or []),
+        "env_arg": assignments(env_arg or []), "set": merged(assignments(settings or []), {"ray_address": ray_address}),
     }  # fmt: skip
-    run_training(env, merged(read_config(config) if config else {}, flags), resume)
+    run_training(env, merged(train_flags(read_settings(config), config) if config else {}, flags), resume)
+
+
+@app.command()
+def bench(
+    recipe: Annotated[str, Argument(metavar="RECIPE", help="quick, nano, or a YAML file.")],
+    algo: Annotated[list[str] | None, Option(metavar="file.py:name", help="Add an algorithm. Repeats.")] = None,
+    seeds: Annotated[int | None, Option(min=1, help="By default, the recipe's number.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="By default runs/RECIPE. Finished cells are kept.")] = None,
+    only: Annotated[
+        list[str] | None, Option(metavar="ENV[/METHOD]", help="Run some cells. Takes * and repeats.")
+    ] = None,
+    validation: Annotated[bool, Option("--validation", help="Score on the validation split, for tuning.")] = False,
+    eval_data: Annotated[
+        list[str] | None, Option(metavar="[NAME=]DATA", help="Also score the cells on this set, with no retraining.")
+    ] = None,
+    model: Annotated[str | None, Option(help="In place of the recipe's.")] = None,
+    data: Annotated[str | None, Option(help="In place of the recipe's.")] = None,
+    settings: TrainerSettings = None,
+    jobs: Annotated[int, Option(min=1, help="Cells at once.")] = 1,
+    gpus_per_cell: Annotated[float, Option(min=0, help="With --jobs or Ray, the GPUs that a cell gets.")] = 0,
+    ray_address: Annotated[str | None, Option(metavar="HOST:PORT", help="Run cells on Ray; `local` starts it.")] = None,
+) -> None:
+    """Compare algorithms over environments and seeds, at an equal budget and from the same warm starts."""
+    from dataclasses import replace
+
+    from marl_bench.bench import carry_out, conclude, plan
+    from marl_bench.options import assignments, merged, named_sets
+    from marl_bench.pools import pool
+    from marl_bench.recipe import read_recipe
+
+    chosen = read_recipe(recipe)
+    for spec in algo or ():
+        chosen = chosen.with_algorithm(spec)
+    changes = merged(assignments(settings or []), {"eval_split": "validation" if validation else None})
+    overrides = merged({}, {"model": model, "data": data, "set": changes})
+    chosen = replace(chosen, seeds=seeds or chosen.seeds, overrides=overrides)
+    folder = (out or Path("runs", Path(recipe).stem + "-validation" * validation)).resolve()
+    failures = {}
+    if steps := plan(list(chosen.jobs(only or ())), folder, named_sets(eval_data or [])):
+        with pool(jobs, gpus_per_cell, ray_address) as submit:
+            failures = carry_out(steps, folder, submit, jobs)
+    conclude(folder, "grpo" if "grpo" in chosen.methods else next(iter(chosen.methods)), failures)
+
+
+@app.command()
+def report(
+    folders: Annotated[list[Path], Argument(metavar="DIR ...", help="Benchmark folders or run folders.")],
+    out: Annotated[Path | None, Option(metavar="FILE", help="By default, report.html in the first folder.")] = None,
+    baseline: Annotated[str | None, Option(metavar="METHOD", help="By default, grpo.")] = None,
+) -> None:
+    """Write one HTML file with curves, verdicts, audits and episodes, and its tables as CSV, Markdown and LaTeX."""
+    from marl_bench.display import show_text
+    from marl_bench.report import write_report
+
+    show_text(f"Report: {write_report(folders, out, baseline)}")
 
 
 def main() -> None:

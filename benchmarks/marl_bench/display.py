@@ -18,7 +18,7 @@ from marl_trainers.algorithm import BUILT_IN
 _STAGES = {"base": "base", "warm_start": "after warm start", "final": "after RL"}
 
 
-def _print(content: Any, stderr: bool = False) -> None:
+def show_text(content: Any, stderr: bool = False) -> None:
     console = Console(markup=False, highlight=False, emoji=False, stderr=stderr)
     if isinstance(content, str):
         console.print(printable(content), soft_wrap=True)
@@ -34,7 +34,7 @@ def _table(*columns: str) -> Table:
 
 
 def note(text: str) -> None:
-    _print(f"note: {' '.join(text.split())}", stderr=True)
+    show_text(f"note: {' '.join(text.split())}", stderr=True)
 
 
 def show_catalogue() -> None:
@@ -43,9 +43,9 @@ def show_catalogue() -> None:
     for id in marl_envs.list_envs():
         env = marl_envs.make(id)
         table.add_row(id, ", ".join(env.roles), (type(env.game).__doc__ or "").strip().partition("\n")[0])
-    _print(table)
-    _print(f"algorithms: {', '.join(BUILT_IN)}, file.py:name")
-    _print(
+    show_text(table)
+    show_text(f"algorithms: {', '.join(BUILT_IN)}, file.py:name")
+    show_text(
         f"policies: {', '.join(PLAYERS)}, human, a run folder, a model's id or folder, openai:MODEL@URL, file.py:name"
     )
 
@@ -65,18 +65,22 @@ def _terms(rewards: Mapping[str, Mapping[str, float]]) -> str:
 
 
 def show_evaluation(summary: Mapping[str, Any]) -> None:
-    _print(f"success (95% interval): {_success(summary)} in {summary['episodes']} episodes on {summary['tasks']} tasks")
-    _print(", ".join(f"{name.replace('_', ' ')} {summary[name]}" for name in ("faults", "overflows", "parse_failures")))
+    show_text(
+        f"success (95% interval): {_success(summary)} in {summary['episodes']} episodes on {summary['tasks']} tasks"
+    )
+    show_text(
+        ", ".join(f"{name.replace('_', ' ')} {summary[name]}" for name in ("faults", "overflows", "parse_failures"))
+    )
     for kind, scores in summary["kinds"].items():
-        _print(f"  {kind}: {_success(scores)} in {scores['episodes']} episodes")
+        show_text(f"  {kind}: {_success(scores)} in {scores['episodes']} episodes")
     if summary["episodes"]:
-        _print("endings: " + ", ".join(f"{reason} {count}" for reason, count in summary["reasons"].items()))
-        _print(_terms(summary["rewards"]))
+        show_text("endings: " + ", ".join(f"{reason} {count}" for reason, count in summary["reasons"].items()))
+        show_text(_terms(summary["rewards"]))
 
 
 def _ending(episode: Episode) -> str:
     if episode.result is None:
-        return f"not scored: {episode.fault}"
+        return f"not scored: {episode.fault or 'stopped early'}"
     return f"{'success' if episode.result.success else 'failure'}: {episode.result.reason}"
 
 
@@ -86,9 +90,9 @@ def _dialogue(episode: Episode) -> str:
 
 
 def show_ending(episode: Episode) -> None:
-    _print(f"\n{_dialogue(episode)}\nthe gold answer: {episode.env.game_state.task.answer}")
+    show_text(f"\n{_dialogue(episode)}\nthe gold answer: {episode.env.game_state.task.answer}")
     if episode.result is not None:
-        _print(_terms(episode.result.rewards))
+        show_text(_terms(episode.result.rewards))
 
 
 def show_training(result: Mapping[str, Any], episodes: Iterable[Episode], folder: Path) -> None:
@@ -100,12 +104,12 @@ def show_training(result: Mapping[str, Any], episodes: Iterable[Episode], folder
             sample = episode
         previous = labels["phase"]
     if sample is not None:
-        _print(f"\nA sample dialogue:\n{_dialogue(sample)}")
+        show_text(f"\nA sample dialogue:\n{_dialogue(sample)}")
     for name in (result["final"] or {}).get("sets", ()):
         table = _table(name, "greedy (95% interval)", "sampled", "tasks")
         for stage, label in _STAGES.items():
             if result[stage] is not None and (stage != "final" or result["steps"]):
                 scores = result[stage]["sets"][name]
                 table.add_row(label, _success(scores), _success(scores.get("sampled")), str(scores["tasks"]))
-        _print(table)
-    _print(f"Run folder: {folder}\nCurves: {folder / 'curve.png'}")
+        show_text(table)
+    show_text(f"Run folder: {folder}\nCurves: {folder / 'curve.png'}")

@@ -44,7 +44,7 @@ def by_name(items: Iterable[str]) -> dict[str, str]:
     for item in items:
         name, value = named.groups() if (named := _NAMED.fullmatch(item)) else (ALL_ROLES, item)
         if name in result:
-            raise UsageError(f"two policies for {name or 'all roles'}: {result[name]} and {value}; write ROLE=SPEC")
+            raise UsageError(f"two choices for {name or 'all roles'}: {result[name]} and {value}; write ROLE=SPEC")
         result[name] = value
     return result
 
@@ -73,8 +73,16 @@ def merged(base: Mapping[str, Any], over: Mapping[str, Any], keep_none: bool = F
     return result
 
 
-def read_config(path: Path) -> dict[str, Any]:
-    """The flags of `marl train` by name. Any other key is a trainer setting, as if under `set`."""
+def models(items: Iterable[str]) -> str | dict[str, str] | None:
+    """One model for all roles, or `ROLE=MODEL` for each."""
+    named = by_name(items)
+    if ALL_ROLES in named and len(named) > 1:
+        raise UsageError("give one --model for all roles, or --model ROLE=MODEL for each")
+    return named.get(ALL_ROLES) or named or None
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """A YAML, JSON or TOML file that holds a mapping."""
     import yaml
 
     text = read_text(path)
@@ -87,17 +95,23 @@ def read_config(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path}: {error}") from None
     if not isinstance(content, dict):
         raise UsageError(f"{path}: a config file maps settings to values")
-    content = {str(key).replace("-", "_"): value for key, value in content.items() if value is not None}
+    return content
+
+
+def train_flags(settings: Mapping[str, Any], where: object) -> dict[str, Any]:
+    """The flags of `marl train` by name. Any other key is a trainer or algorithm setting, as if under `set`."""
+    content = {str(key).replace("-", "_"): value for key, value in settings.items()}
     if isinstance(sets := content.get("eval_data"), str | list):
         content["eval_data"] = named_sets([sets] if isinstance(sets, str) else map(str, sets))
-    kinds = {
-        **dict.fromkeys(("algo", "model", "data", "out"), str),
-        **dict.fromkeys(("level", "steps", "seed"), int),
-        **dict.fromkeys(("eval_data", "policy", "env_arg", "set"), dict),
-        "solo": bool,
+    kinds: dict[str, tuple[type, ...]] = {
+        **dict.fromkeys(("algo", "data", "out"), (str,)),
+        **dict.fromkeys(("level", "steps", "seed"), (int,)),
+        **dict.fromkeys(("eval_data", "policy", "env_arg", "set"), (dict,)),
+        "model": (str, dict),
+        "solo": (bool,),
     }
-    for key, kind in kinds.items():
-        if key in content and type(content[key]) is not kind:
-            raise UsageError(f"{path}: {key} must be of type {kind.__name__}, not {content[key]!r}")
-    flags = {key: value for key, value in content.items() if key in kinds}
+    flags = {key: value for key, value in content.items() if key in kinds and value is not None}
+    for key, value in flags.items():
+        if type(value) not in kinds[key]:
+            raise UsageError(f"{where}: {key} must be of type {kinds[key][0].__name__}, not {value!r}")
     return merged({"set": {key: value for key, value in content.items() if key not in kinds}}, flags)

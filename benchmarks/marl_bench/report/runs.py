@@ -62,8 +62,8 @@ def run_cell(folder: Path) -> Cell:
             "steps": result.get("steps", 0),
             "generated_tokens": tokens,
             "seconds": result.get("seconds", 0.0),
-            "start": _scores(result.get("warm_start") or result.get("base")),
-            "final": _scores(result.get("final")),
+            "start": scores_of(result.get("warm_start") or result.get("base")),
+            "final": scores_of(result.get("final")),
             "curves": curves,
         }
         return TypeAdapter(Cell).validate_python(fields)
@@ -74,12 +74,14 @@ def run_cell(folder: Path) -> Cell:
         raise DataError(f"{folder}: damaged config.json, result.json or metrics.jsonl ({cause})") from None
 
 
-def _scores(stage: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
-    return {
-        name: {key: value for key, value in summary.items() if key in Score.__dataclass_fields__}
-        for name, summary in (stage["sets"] if stage else {}).items()
-        if summary["success"] is not None
-    }
+def scores_of(stage: dict[str, Any] | None) -> dict[str, Score]:
+    """A stage of `result.json`, by evaluation set."""
+    scores = {}
+    for name, summary in (stage["sets"] if stage else {}).items():
+        if summary["success"] is not None:
+            sampled = {key: value for key, value in summary.get("sampled", {}).items() if key in ("samples", "solved")}
+            scores[name] = TypeAdapter(Score).validate_python(summary | sampled)
+    return scores
 
 
 def _curves(metrics: Path, reuse: int) -> tuple[int, dict[str, list[tuple[int, float]]]]:
