@@ -44,6 +44,10 @@ class Algorithm:
     def __post_init__(self) -> None:
         if self.ratio not in ("token", "turn"):
             raise unknown("ratio", self.ratio, ("token", "turn"))
+        if self.schedule is not None and self.sampler is not independent:
+            raise UsageError(
+                "co-training takes independent episodes: a branching sampler would train only the explorer"
+            )
         if not isinstance(self.signals, Mapping) or not all(isinstance(s, Signal) for s in self.signals.values()):
             raise UsageError('signals maps names to Signal objects, as in signals={"value": Critic()}')
 

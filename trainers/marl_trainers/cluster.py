@@ -5,8 +5,9 @@ import os
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from marl_envs import UsageError
@@ -16,7 +17,7 @@ from marl_envs.errors import require
 @contextmanager
 def connected(address: str | None) -> Iterator[Any]:
     """The `ray` module, connected. With no address and no connection yet, a private Ray runs on loopback meanwhile."""
-    require("ray", "ray", "running on Ray")
+    check_reachable(address)
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     if address is None:  # Ray reads this as it is imported, and otherwise turns loopback into the machine's address
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
@@ -30,9 +31,9 @@ def connected(address: str | None) -> Iterator[Any]:
         return
     if address is None:
         ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # in case it was imported earlier
-        ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
+        with no_api_server():
+            ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
     else:
-        _check_reachable(address)
         try:
             ray.init(address, logging_level=logging.ERROR)
         except ConnectionError as error:
@@ -43,9 +44,15 @@ def connected(address: str | None) -> Iterator[Any]:
         ray.shutdown()
 
 
-def _check_reachable(address: str) -> None:
+def no_api_server() -> AbstractContextManager[Any]:
+    """Ray's API server asks cloud metadata services where it runs, even with the dashboard and usage reports off."""
+    return patch("ray._private.node.Node.start_api_server")
+
+
+def check_reachable(address: str | None) -> None:
     """Ray itself would go on trying for many minutes."""
-    if address != "auto":
+    require("ray", "ray", "running on Ray")
+    if address is not None and address != "auto":
         try:
             parts = urlsplit(address if "//" in address else f"//{address}")
             if not parts.hostname or not parts.port:

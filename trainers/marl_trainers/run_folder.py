@@ -13,7 +13,7 @@ from marl_agents.teams import checkpoints, read_json, write_json
 from marl_envs import UsageError
 
 _LOGS = ("metrics.jsonl", "episodes.jsonl")
-_OURS = ("config.json", "result.json", "curve.png", "base", "start", "final", *_LOGS)
+_OURS = ("config.json", "result.json", "curve.png", "base", "start", "final", "roles", *_LOGS)
 _PACKAGES = ("marl-envs", "torch", "transformers", "trl", "peft", "pettingzoo", "math-verify")
 # What a resumed run may change: how long it goes on, where it runs, and what it reports.
 _FREE = (

@@ -25,6 +25,7 @@ from marl_trainers import ranks
 from marl_trainers.algorithm import AlgorithmSpec, check_applies, find_algorithm
 from marl_trainers.batches import Example
 from marl_trainers.config import MultiAgentGRPOConfig
+from marl_trainers.cotraining.driver import Driver
 from marl_trainers.experience import Experience, Rollout
 from marl_trainers.holdout import hold_out, name_sets
 from marl_trainers.roster import Roster
@@ -98,6 +99,15 @@ class MultiAgentGRPOTrainer(TRLBridge):
         }
         self._stages = Stages(self._roster, self._holdout, self.args, experiment)
         self._experience = Experience(self.algorithm, self._roster)
+        self._driver: Driver | None = None
+        if self.algorithm.schedule is not None:
+            if any(optimizers):
+                raise UsageError("in co-training each role makes its own optimiser; choose it with optim")
+            self._driver = Driver(
+                self.algorithm, self._roster, {"env": made, "eval_data": sets, "callbacks": callbacks}
+            )
+        elif args.ray_address or args.ray_resources:
+            raise UsageError("ray_address and ray_resources are for co-training, as with the algorithm mrlx")
         self._examples: list[Example] = []
         self._marks: dict[str, Any] = {}
         """Noted in each checkpoint's `progress.json`."""
@@ -108,25 +118,38 @@ class MultiAgentGRPOTrainer(TRLBridge):
 
     def train(self, resume_from_checkpoint: str | bool | None = None) -> TrainOutput:
         """Score the base, warm-start it, run RL, and score again. `True` resumes from wherever the run got to."""
-        checkpoint = self._stages.begin(resume_from_checkpoint)
+        checkpoint = self._begin(resume_from_checkpoint)
+        output = self._reinforce(checkpoint) if self.args.max_steps else self._no_steps(None)
+        self.result = self._stages.finish(output.global_step, self._experience.generated_tokens)
+        return output
+
+    def _begin(self, resume: str | bool | None) -> Path | None:
+        checkpoint = self._stages.begin(resume)
         roster, embeds = self._roster, any(signal.embeds for signal in self._experience.signals.values())
         # A frozen role with weights of its own needs no copy to stay as it is.
         if self.beta or embeds or (roster.frozen and self.args.weights == "shared"):
             for weights in {roster.weights.of(role) for role in roster.trained}:
                 weights.remember_start()
-        output = self._reinforce(checkpoint) if self.args.max_steps else TrainOutput(0, 0.0, {})
-        self.result = self._stages.finish(output.global_step, self._experience.generated_tokens)
-        return output
+        return checkpoint
 
     def _reinforce(self, checkpoint: Path | None) -> TrainOutput:
         roster, experience = self._roster, self._experience
+        if self._driver is not None:
+            self.model.cpu()  # the actors may want this device
+            with self._stages.rl_progress(None, 0) as advance:
+                steps, experience.generated_tokens = self._driver.run(advance)
+            self.model.to(self.args.device)
+            return TrainOutput(steps, 0.0, {})
         if checkpoint is not None:
             experience.load(checkpoint)
             if experience.spent:
                 roster.load(checkpoint)
-                return TrainOutput(step_of(checkpoint), 0.0, {})
+                return self._no_steps(checkpoint)
         with self._stages.rl_progress(checkpoint, experience.generated_tokens) as self._advance:
             return super().train(checkpoint and str(checkpoint))
+
+    def _no_steps(self, checkpoint: Path | None) -> TrainOutput:
+        return TrainOutput(step_of(checkpoint), 0.0, {})
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> torch.Tensor:
         began = time.perf_counter()
