@@ -1,32 +1,33 @@
-# The reference results: grpo and the solo agent on all six environments, and every algorithm on two.
+# The reference results: grpo and the solo agent on all six environments, and every applicable algorithm on two.
 seeds: 3
 model: nano
 level: 0
-eval_episodes: 400
+eval_episodes: 300
 eval_samples: 4
+per_device_train_batch_size: 128
 
 environments:
   # A quarter of these two warm starts shows recalled memory, so that methods with and without it share them.
   math:
     env: math_hier-v0
-    max_generated_tokens: 100000
-    warm_start_recall: 0.25
-    methods: [grpo, rema, dr_mamr, joyagents, m_grpo, dr_mas, at_grpo, gigpo, magrpo, solo]
-  toolbench:
-    env: toolbench-v0
-    max_generated_tokens: 100000
+    max_generated_tokens: 60000
     warm_start_recall: 0.25
     methods: [grpo, rema, dr_mamr, joyagents, m_grpo, dr_mas, at_grpo, gigpo, magrpo, solo]
   doctor:
     env: doctor_patient-v0
-    max_generated_tokens: 100000
-    methods: [grpo, solo, mrlx, frozen-patient]
+    max_generated_tokens: 60000
+    warm_start_recall: 0.25
+    methods: [grpo, rema, dr_mamr, joyagents, dr_mas, at_grpo, gigpo, mrlx, frozen-patient, solo]
   research:
     env: deep_research-v0
     max_generated_tokens: 200000
-    methods: [grpo, solo, mrlx, frozen-browser]
+    methods: [grpo, m_grpo, magrpo, mrlx, frozen-browser, solo]
   ecommerce:
     env: ecommerce-v0
+    max_generated_tokens: 100000
+    methods: [grpo, solo]
+  toolbench:
+    env: toolbench-v0
     max_generated_tokens: 100000
     methods: [grpo, solo]
   team:
@@ -38,13 +39,15 @@ methods:
   grpo:
   rema:
   dr_mamr:
-  joyagents:
   m_grpo:
   dr_mas:
-  at_grpo:
   gigpo:
-  magrpo:
-  mrlx:
-  solo: {algo: grpo, solo: true}
-  frozen-patient: {algo: grpo, weights: separate, epsilon_high: 0.28, policy: {patient: frozen}}
-  frozen-browser: {algo: grpo, weights: separate, epsilon_high: 0.28, policy: {browser: frozen}}
+  # Branching samplers take fewer tasks a step, so that a step costs about as many tokens.
+  joyagents: {per_device_train_batch_size: 40}
+  at_grpo: {per_device_train_batch_size: 32}
+  magrpo: {per_device_train_batch_size: 64}
+  solo: {algo: grpo, solo: true, warm_start_recall: 0}
+  mrlx: {warm_start_recall: 0}
+  # mrlx without the partner's learning
+  frozen-patient: {algo: grpo, policy: {patient: frozen}, weights: separate, epsilon_high: 0.28, warm_start_recall: 0}
+  frozen-browser: {algo: grpo, policy: {browser: frozen}, weights: separate, epsilon_high: 0.28}
