@@ -1,3 +1,19 @@
-"""How agents compare: the `marl` command and what it shows."""
+"""How agents compare: benchmarks, audits, reports and the `marl` command."""
 
-__all__: list[str] = []
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from marl_bench.audits.credit import audit_credit
+    from marl_bench.cells import Audit
+
+__all__ = ["Audit", "audit_credit"]
+
+# Every command imports this package, and `marl --help` must not wait for SciPy.
+_LAZY = {"Audit": "cells", "audit_credit": "audits.credit"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
