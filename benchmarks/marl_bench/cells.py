@@ -5,6 +5,7 @@ runs/ENVIRONMENT/METHOD/seed-N/         the cell's run folder
 audits/NAME.json
 """
 
+import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -63,6 +64,11 @@ class Audit:
     """By caption, rows that share their keys. A value is text, a number or `None`."""
     notes: list[str] = field(default_factory=list)
     request: dict[str, Any] = field(default_factory=dict)
+
+
+def shown_interval(low: float, high: float) -> str | None:
+    """An interval as a value of an audit's table."""
+    return f"{low:z.3f} to {high:z.3f}" if math.isfinite(high - low) else None
 
 
 def cell_file(folder: Path, environment: str, method: str, seed: int) -> Path:

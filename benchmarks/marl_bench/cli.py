@@ -10,6 +10,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from marl_bench.grading.command import grade
+
 app = typer.Typer(
     help="Environments and trainers for teams of language-model agents.",
     add_completion=False,
@@ -177,6 +179,65 @@ def bench(
     conclude(folder, "grpo" if "grpo" in chosen.methods else next(iter(chosen.methods)), failures)
 
 
+audit = typer.Typer(help="Measure a fixed policy: how right credit is, and who is lazy.", rich_markup_mode=None)
+app.add_typer(audit, name="audit")
+AuditOut = Annotated[Path | None, Option(metavar="DIR", help="Store it in DIR/audits, where `marl report` looks.")]
+AuditName = Annotated[str | None, Option(help="Of the stored audit. By default, its kind and environment.")]
+
+
+@audit.command()
+def credit(
+    env: Env,
+    policy: Policies = None,
+    algo: Annotated[
+        list[str] | None, Option(help="A name from `marl list`, or file.py:name. Repeats. By default, all built in.")
+    ] = None,
+    tasks: Annotated[int, Option(min=1)] = 16,
+    forks: Annotated[int, Option(help="Playouts from before and after each turn.")] = 16,
+    group_size: Annotated[int | None, Option(help="By default, each algorithm's own.")] = None,
+    data: Data = None,
+    split: Split = "train",
+    level: Level = None,
+    solo: Solo = False,
+    seed: int = 0,
+    env_arg: EnvArgs = None,
+    settings: SamplingSettings = None,
+    out: AuditOut = None,
+    name: AuditName = None,
+) -> None:
+    """Score each algorithm's credit against the advantages that forking finds. By default, the noisy teacher plays."""
+    from marl_bench.audits.command import destination, run_credit
+    from marl_bench.playing import Match
+
+    match = Match(env, policy or [], data, split, level, solo, env_arg or [], settings or [])
+    path = destination("credit", env, out, name)
+    run_credit(match, algo or [], path, tasks=tasks, forks=forks, group_size=group_size, seed=seed)
+
+
+@audit.command()
+def lazy(
+    env: Env,
+    policy: Policies = None,
+    cross: Annotated[list[str] | None, Option(metavar="SPEC", help="Another team, for cross-play. Repeats.")] = None,
+    tasks: Annotated[int, Option(min=2)] = 200,
+    data: Data = None,
+    split: Split = "test",
+    level: Level = None,
+    solo: Solo = False,
+    seed: int = 0,
+    env_arg: EnvArgs = None,
+    settings: SamplingSettings = None,
+    out: AuditOut = None,
+    name: AuditName = None,
+) -> None:
+    """For each role: the success lost when it idles, its causal influence, and its attention-suppression KL."""
+    from marl_bench.audits.command import destination, run_lazy
+    from marl_bench.playing import Match
+
+    match = Match(env, policy or [], data, split, level, solo, env_arg or [], settings or [])
+    run_lazy(match, cross or [], destination("lazy", env, out, name), tasks=tasks, seed=seed)
+
+
 @app.command()
 def report(
     folders: Annotated[list[Path], Argument(metavar="DIR ...", help="Benchmark folders or run folders.")],
@@ -188,6 +249,9 @@ def report(
     from marl_bench.report import write_report
 
     show_text(f"Report: {write_report(folders, out, baseline)}")
+
+
+app.command()(grade)
 
 
 def main() -> None:

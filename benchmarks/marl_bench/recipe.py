@@ -39,7 +39,7 @@ class Recipe:
 
     def with_algorithm(self, spec: str) -> "Recipe":
         """Add an algorithm as a method of every environment. A built-in that is there already stays as it is."""
-        name = _checked(spec.rpartition(":")[2], "--algo")
+        name = checked_name(spec.rpartition(":")[2], "--algo")
         if self.methods.get(name, {"algo": spec}).get("algo") != spec:
             raise UsageError(f"the recipe has a method named {name} already; give yours another name")
         menus = {environment: [*dict.fromkeys([*menu, name])] for environment, menu in self.menus.items()}
@@ -95,10 +95,10 @@ def _section(entries: Any, key: str, path: Path) -> dict[str, dict[str, Any]]:
         entries = dict.fromkeys(entries)
     if not entries or not isinstance(entries, dict) or not all(isinstance(v, dict | None) for v in entries.values()):
         raise UsageError(f"{path}: a recipe needs {key}, as a list of names or a mapping from names to settings")
-    return {_checked(str(name), str(path)): dict(own or {}) for name, own in entries.items()}
+    return {checked_name(str(name), str(path)): dict(own or {}) for name, own in entries.items()}
 
 
-def _checked(name: str, where: str) -> str:
+def checked_name(name: str, where: str) -> str:
     if not _NAME.fullmatch(name):
         raise UsageError(f"{where}: {name!r} cannot name a folder; use letters, digits, '_', '.', '+' and '-'")
     return name

@@ -16,7 +16,7 @@ from marl_agents.rollouts import started
 from marl_bench.audits.agreement import ceiling, rank_correlation, rank_interval, sign_agreement
 from marl_bench.audits.forks import true_advantages
 from marl_bench.audits.players import distinct_tasks, local_models, solving_roles
-from marl_bench.cells import Audit
+from marl_bench.cells import Audit, shown_interval
 from marl_envs import GameEnv, UsageError
 from marl_trainers.algorithm import Algorithm, AlgorithmSpec, find_algorithm
 from marl_trainers.batches import Example, assign_credit, measured
@@ -86,7 +86,7 @@ class _Auditor:
         interval = rank_interval(credit, truth, [task_of[example.turn.id] for example in examples])
         return {
             "rank correlation": rank_correlation(credit, truth),
-            "95% interval": interval and "{:z.2f} to {:z.2f}".format(*interval),
+            "95% interval": interval and shown_interval(*interval),
             "rank ceiling": ceiling(reliability),
             "sign agreement": sign_agreement(credit, truth),
             "gradient cosine": self._cosine(draw, examples),

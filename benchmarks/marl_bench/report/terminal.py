@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import rich.box
 import rich.table
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.text import Text
 
 from marl_bench.comparison import Comparison
@@ -20,8 +20,11 @@ _DISPENSABLE = ("gain over start", "Holm p", "seeds")
 def show_table(table: Table, console: Console | None = None) -> None:
     console = console or Console()
     shown = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
-    for name, numeric in zip(table.columns, table.numeric, strict=True):
-        shown.add_column(_plain(name), justify="right" if numeric else "left", overflow="fold")
+    longest = [max((len(text(row[at])) for row in table.rows), default=0) for at in range(len(table.columns))]
+    fits = sum(longest) + 2 * len(longest) <= console.width  # then headings wrap, and values do not
+    for name, numeric, least in zip(table.columns, table.numeric, longest, strict=True):
+        side: JustifyMethod = "right" if numeric else "left"
+        shown.add_column(_plain(name), justify=side, overflow="fold", min_width=least if fits else None)
     for row in table.rows:
         shown.add_row(*map(_plain, row))
     console.print(_plain(table.caption), style="bold")
