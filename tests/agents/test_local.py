@@ -6,7 +6,7 @@ import torch
 from transformers import AutoTokenizer
 
 from marl_agents import Request, evaluate, rollout
-from marl_agents.local import decoding, forward, graphs
+from marl_agents.local import decoding, forward, graphs, stores
 from marl_agents.local.chat import ChatCodec
 from marl_envs import UsageError
 from support import REWRITING, SMOL, count_tokens, plain_logprobs, short_games, small_model, team
@@ -46,6 +46,20 @@ def test_greedy_rollouts_equal_uncached_generation(kind, cache_bytes, tokenizer,
             assert tuple(ids[0, len(turn.prompt_ids) :].tolist()) == turn.token_ids
 
 
+def test_bfloat16_decoding_follows_new_weights_after_a_release(tokenizer, monkeypatch):
+    monkeypatch.setattr(stores, "_PACKED_SIZES", range(10**7))
+    model = small_model(tokenizer, "qwen2")
+    policies = team(model, tokenizer, temperature=1.0)
+    for seed in (1, 2):
+        torch.manual_seed(seed)
+        for parameter in model.parameters():  # the biases too
+            parameter.data += 0.1 * torch.randn_like(parameter)
+        with torch.autocast("cpu", torch.bfloat16):
+            (episode,) = rollout(short_games([0]), policies)
+        for turn in episode.turns:
+            assert turn.logprobs == pytest.approx(plain_logprobs(model, turn).tolist(), abs=0.15)
+
+
 def test_replaying_recorded_steps_gives_the_same_rollouts(tokenizer, monkeypatch):
     """All of the CUDA graph path but the capture itself: a replay here reads only the recorded plan's tensors."""
     policies = team(small_model(tokenizer), tokenizer, temperature=1.0, max_completion_length=12)
@@ -80,8 +94,10 @@ def test_the_cache_is_kept_while_the_new_tokens_fit(tokenizer, monkeypatch):
     assert counts[1:] == [1]
 
 
-def test_draws_follow_the_distribution_and_top_p(tokenizer):
+@pytest.mark.parametrize("vocabulary", [1023, 1024], ids=["whole", "in stretches"])
+def test_draws_follow_the_distribution_and_top_p(tokenizer, vocabulary):
     model = small_model(tokenizer)
+    model.resize_token_embeddings(vocabulary, mean_resizing=False)
     (env,) = short_games([0])
     policy = team(model, tokenizer, temperature=0.3, top_p=0.8, max_completion_length=1)["meta_thinker"]
     replies = policy.act([Request(env, Random(seed)) for seed in range(4000)])

@@ -83,6 +83,15 @@ def test_so_do_turns_under_a_template_that_drops_earlier_text(kind, tokenizer):
     assert_packed_equals_padded(model, turns, 200)
 
 
+def test_entropies_and_gradients_do_not_depend_on_how_the_logits_are_cut(tokenizer, monkeypatch):
+    monkeypatch.setattr(scoring, "_LOGITS_IN_CPU_CACHE", 3 * len(tokenizer))
+    model, turns = small_model(tokenizer), [Text((5, 6), (7, 8, 9, 5)), Text((5, 6), (7, 9, 9, 6, 6))]
+    assert_packed_equals_padded(model, turns, 100)
+    ((_, _, entropies),) = Scorer(model, 0.7).passes(turns)
+    logits = torch.cat([model(torch.tensor([t.prompt_ids + t.token_ids])).logits[0, 1:-1] for t in turns])
+    assert torch.allclose(entropies, torch.distributions.Categorical(logits=logits / 0.7).entropy(), atol=1e-5)
+
+
 @pytest.mark.parametrize("recompute", [False, True])
 def test_a_prompt_over_the_budget_is_still_computed_once(tokenizer, recompute):
     model, turns = small_model(tokenizer).train(), group(300, 8, 2)
@@ -96,8 +105,10 @@ def test_a_prompt_over_the_budget_is_still_computed_once(tokenizer, recompute):
 
 def work_and_memory(model, turns, budget, monkeypatch):
     """Tokens computed, pairs that attention scored, and the most bytes held for a backward pass."""
-    counts, pairs, attend = count_tokens(model), [], attention._attend
-    monkeypatch.setattr(attention, "_attend", lambda *given: pairs.append(given[3].numel()) or attend(*given))
+    counts, pairs, weigh = count_tokens(model), [], attention._weigh
+    monkeypatch.setattr(attention, "_weigh", lambda *given: pairs.append((out := weigh(*given))[3].numel()) or out)
+    Scorer(model, budget=budget).logprobs(turns)
+    work = sum(counts), sum(pairs) / 8  # two layers of four heads
     held, peak = {}, 0
 
     class Saved:
@@ -112,7 +123,7 @@ def work_and_memory(model, turns, budget, monkeypatch):
         for scored in Scorer(model, budget=budget).passes(turns):
             peak = max(peak, sum(dict(held.values()).values()))
             scored.logprobs.sum().backward()
-    return sum(counts), sum(pairs) / 4, peak  # two layers, and two heads a key head
+    return *work, peak
 
 
 @pytest.mark.parametrize(("episodes", "turns"), [(120, 2), (12, 20)], ids=["episodes", "turns"])
@@ -134,7 +145,7 @@ def test_the_flex_attention_mask_gives_the_same_scores(tokenizer, monkeypatch, b
     """Forward only, and not compiled: that is all that FlexAttention does on a CPU."""
     model, turns = small_model(tokenizer), group(140, 3, 2)
     monkeypatch.setattr(forward, "_takes_flex", lambda device: True)
-    monkeypatch.setattr(attention, "_gathered", None)
+    monkeypatch.setattr(attention, "_Blocks", None)
     for turn, logprobs in zip(turns, Scorer(model, budget=budget).logprobs(turns), strict=True):
         assert logprobs.tolist() == pytest.approx(plain_logprobs(model, turn).tolist(), abs=1e-4)
 
@@ -145,6 +156,18 @@ def test_bfloat16_scores_stay_close(tokenizer, budget):
     scorer = Scorer(model, budget=budget, autocast=lambda: torch.autocast("cpu", torch.bfloat16))
     for turn, logprobs in zip(turns, scorer.logprobs(turns), strict=True):
         assert logprobs.tolist() == pytest.approx(plain_logprobs(model, turn).tolist(), abs=0.15)
+
+
+def test_large_attention_scores_keep_their_differences_in_bfloat16():
+    """Qwen2.5's key biases give scores in the thousands, where bfloat16 steps by 8."""
+    torch.manual_seed(0)
+    query, key, value = torch.randn(3, 1, 1, 64, 64).bfloat16()
+    query[..., 0] = key[..., 0] = 128
+    rows, mask = torch.arange(64)[None], torch.full((1, 64, 64), -torch.inf).triu(1).bfloat16()
+    plan = attention.Plan(*[rows[0]] * 4, None, [rows], [mask])
+    output, _ = attention._attention(None, query, key, value, None, plan, scaling=1 / 8)
+    exact = torch.nn.functional.scaled_dot_product_attention(query.float(), key.float(), value.float(), is_causal=True)
+    assert (output.transpose(1, 2) - exact).abs().max() < 0.1
 
 
 def test_a_sliding_window_is_not_served_by_trees(tokenizer):

@@ -1,5 +1,6 @@
 """Attention over a prefix tree, as an attention function of `transformers`. The rest of the model needs no change."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple, Protocol
@@ -11,7 +12,7 @@ from transformers.masking_utils import sdpa_mask
 
 _NAME = "marl_tree"
 _SERVED = ("llama", "qwen2", "qwen3")
-_SHORT_PATH = 512
+_KEPT_DEPTHS = 8  # the backward pass recomputes the weights of longer paths, so that memory is linear in the tokens
 
 
 class Pair(NamedTuple):
@@ -35,9 +36,9 @@ class Plan:
     """The places whose hidden states are returned."""
     store: Store | None
     keys: list[torch.Tensor] = field(default_factory=list)
-    """For each bucket, (blocks, length): places in what the store returns."""
+    """For each bucket, (blocks * key heads, length): rows of what the store returns, with its first two axes as one."""
     masks: list[torch.Tensor] = field(default_factory=list)
-    """For each bucket, (blocks, 1, head groups * width, length), to add to the scores."""
+    """For each bucket, (blocks, width, some length), to add to the scores of its last keys."""
     block_mask: Any = None
     """FlexAttention's, in place of the buckets."""
 
@@ -74,39 +75,76 @@ def _attention(
 ) -> tuple[torch.Tensor, None]:
     if (plan := tree_plan) is None:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
-    queries, *new = (each.squeeze(0).transpose(0, 1).to(value.dtype) for each in (query, key, value))
+    states = query * kwargs["scaling"], key, value
+    queries, *new = (each.squeeze(0).transpose(0, 1).to(value.dtype).contiguous() for each in states)
     seen = Pair(*new) if plan.store is None else plan.store.extend(module.layer_idx, plan.nodes, Pair(*new))
-    attend = _gathered if plan.block_mask is None else _flex
-    return attend(plan, queries, seen, kwargs["scaling"])[None], None
+    if plan.block_mask is not None:
+        return _flex(plan, queries, seen)[None], None
+    queries = queries.unflatten(1, (key.shape[1], -1))
+    with torch.autocast(queries.device.type, enabled=False):
+        offsets = -(queries.detach() * new[0].detach()[:, :, None]).sum(-1, keepdim=True)
+        return _Blocks.apply(plan, queries, offsets, *seen).flatten(1, 2)[None], None
 
 
-def _gathered(plan: Plan, queries: torch.Tensor, seen: Pair, scale: float) -> torch.Tensor:
-    """(T, heads, depth), like `queries`."""
-    key_heads, depth = seen.keys.shape[1:]
-    groups = queries.shape[1] // key_heads
-    if seen.values.requires_grad:  # one gather for all buckets, since the gradient of each is as large as the source
-        places, sizes = torch.cat([keys.flatten() for keys in plan.keys]), [keys.numel() for keys in plan.keys]
-        pairs: Any = zip(*(half.index_select(0, places).split(sizes) for half in seen), strict=True)
-    else:
-        pairs = ([half.index_select(0, keys.flatten()) for half in seen] for keys in plan.keys)
-    parts = queries.split([len(mask) * mask.shape[2] // groups for mask in plan.masks])
-    outputs = []
-    for part, pair, mask in zip(parts, pairs, plan.masks, strict=True):
-        # The heads that share a key head become extra queries, so that no key is copied for them.
-        folded = part.reshape(len(mask), -1, key_heads, groups, depth).permute(0, 2, 3, 1, 4).flatten(2, 3)
-        keys, values = (half.view(len(mask), -1, key_heads, depth).transpose(1, 2) for half in pair)
-        output = _attend(folded, keys, values, mask, scale)
-        outputs.append(output.unflatten(2, (groups, -1)).permute(0, 3, 1, 2, 4).reshape(part.shape))
-    return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+class _Blocks(torch.autograd.Function):
+    """Attention as plain products, a bucket at a time. In bfloat16 a CPU's fused kernel takes twice as long.
+
+    Queries are (T, key heads, groups, depth). Softmax ignores the offsets, which are minus each query's score for its
+    own key. They are added before the scores are rounded, so that large scores stay accurate in 16 bits.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, plan: Plan, queries: torch.Tensor, offsets: torch.Tensor, *seen: torch.Tensor) -> Any:
+        output, kept = torch.empty_like(queries), []
+        for rows, mask, (*own, out) in _buckets(plan, queries, offsets, output):
+            *_, values, weights = found = _weigh(rows, mask, own, seen)
+            out.copy_((weights @ values).view(out.shape))
+            short = any(ctx.needs_input_grad) and rows.shape[1] <= _KEPT_DEPTHS * queries.shape[3]
+            kept += found if short else [None] * len(found)
+        ctx.plan = plan
+        ctx.save_for_backward(queries, offsets, *seen, *kept)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> Any:
+        queries, offsets, *saved = ctx.saved_tensors
+        seen, kept = saved[:2], saved[2:]
+        by_query, by_seen = torch.empty_like(queries), [torch.zeros_like(half, dtype=torch.float32) for half in seen]
+        for rows, mask, (*own, by_output, out) in _buckets(ctx.plan, queries, offsets, grad, by_query):
+            found, kept, by_output = kept[:4], kept[4:], _fold(by_output)
+            asked, keys, values, weights = _weigh(rows, mask, own, seen) if found[0] is None else found
+            by_score = torch._softmax_backward_data(by_output @ values.mT, weights, -1, weights.dtype)
+            out.copy_((by_score @ keys).view(out.shape))
+            for total, part in zip(by_seen, (by_score.mT @ asked, weights.mT @ by_output), strict=True):
+                total.flatten(0, 1).index_add_(0, rows.flatten(), part.flatten(0, 1).float())
+        return None, by_query, None, *(total.to(queries.dtype) for total in by_seen)
 
 
-def _attend(
-    queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, mask: torch.Tensor, scale: float
-) -> torch.Tensor:
-    if values.is_cpu and values.dtype == torch.bfloat16 and values.requires_grad and keys.shape[2] <= _SHORT_PATH:
-        # On short paths, the CPU's fused kernel takes several times as long for its bfloat16 backward pass.
-        return ((queries * scale) @ keys.transpose(2, 3) + mask).softmax(-1) @ values
-    return torch.nn.functional.scaled_dot_product_attention(queries, keys, values, attn_mask=mask, scale=scale)
+def _buckets(plan: Plan, *by_token: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor, list[torch.Tensor]]]:
+    """Each bucket's keys and mask, and its part of each tensor as a view: (blocks, key heads, groups, width, ...)."""
+    first = 0
+    for rows, mask in zip(plan.keys, plan.masks, strict=True):
+        blocks, width, _ = mask.shape
+        parts = (each[first : first + blocks * width].unflatten(0, (blocks, width)) for each in by_token)
+        yield rows, mask, [part.permute(0, 2, 3, 1, 4) for part in parts]
+        first += blocks * width
+
+
+def _fold(part: torch.Tensor) -> torch.Tensor:
+    """The heads that share a key head become extra queries, so that no key is copied for them."""
+    return part.flatten(2, 3).flatten(0, 1).contiguous()
+
+
+def _weigh(
+    rows: torch.Tensor, mask: torch.Tensor, own: Sequence[torch.Tensor], seen: Sequence[torch.Tensor]
+) -> list[torch.Tensor]:
+    """A bucket's queries, keys, values and attention weights, each (blocks * key heads, ...)."""
+    queries, offsets = map(_fold, own)
+    keys, values = (half.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, rows.shape) for half in seen)
+    scores = torch.baddbmm(offsets, queries, keys.mT)
+    blocks, width, masked = mask.shape
+    scores.view(blocks, -1, width, rows.shape[1])[..., -masked:].add_(mask[:, None])
+    return [queries, keys, values, scores.softmax(-1)]
 
 
 @cache
@@ -116,7 +154,7 @@ def _flex_kernel(on_gpu: bool) -> Any:
     return torch.compile(flex_attention, dynamic=True) if on_gpu else flex_attention
 
 
-def _flex(plan: Plan, queries: torch.Tensor, seen: Pair, scale: float) -> torch.Tensor:
+def _flex(plan: Plan, queries: torch.Tensor, seen: Pair) -> torch.Tensor:
     inputs = (each.transpose(0, 1)[None] for each in (queries, *seen))
-    output = _flex_kernel(queries.is_cuda)(*inputs, block_mask=plan.block_mask, scale=scale, enable_gqa=True)
+    output = _flex_kernel(queries.is_cuda)(*inputs, block_mask=plan.block_mask, scale=1.0, enable_gqa=True)
     return output.squeeze(0).transpose(0, 1)

@@ -55,9 +55,10 @@ def lay_out(runs: Sequence[Run], per_octave: int) -> Row:
     return Row(paths, run, places + (stops - np.cumsum(lengths))[run])
 
 
-def make_buckets(row: Row, groups: int, max_keys: float, per_octave: int) -> list[Bucket]:
-    """Blocks with few keys first. `groups` query heads share a key head, and a bucket gathers about `max_keys` keys.
+def make_buckets(row: Row, groups: int, depth: int, max_values: float, per_octave: int) -> list[Bucket]:
+    """Blocks with few keys first. `groups` query heads share a key head of this `depth`.
 
+    For each key head, a bucket's keys, values and scores are about `max_values` numbers.
     With one size an octave all blocks form one bucket, so that a handful of shapes serve a whole rollout.
     """
     fresh = row.paths >= 0  # the nodes of each path that the path before it lacks
@@ -77,7 +78,7 @@ def make_buckets(row: Row, groups: int, max_keys: float, per_octave: int) -> lis
     while len(order):
         longest = counts[order[-1]]
         alike = len(order) if per_octave == 1 else int((counts[order] >= _LEAST_FILL * longest).sum())
-        taken = int(max(1, min(alike, max_keys / longest)))
+        taken = int(max(1, min(alike, max_values / (longest * (2 * depth + groups * width)))))
         buckets.insert(0, bucket(order[-taken:], width))
         order = order[:-taken]
     return buckets + ([bucket(np.array([whole]), rest)] if (rest := len(row.run) % width) else [])

@@ -1,6 +1,8 @@
 """Drawing replies token by token, with the log-probability of each."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any
@@ -11,13 +13,14 @@ from transformers import GenerationConfig, LogitsProcessorList
 
 from marl_agents.local import attention, forward
 from marl_agents.local.graphs import Graphs
-from marl_agents.local.stores import Cache
+from marl_agents.local.stores import Cache, PackedWeights
 from marl_agents.local.tree import Run, TokenTree, shared_length
 from marl_agents.policy import Sampling
 
 _CACHE_BYTES = 4 * 2**30
 _PREFILL_TOKENS = 2048
 _LOGITS_AT_ONCE = 2**25
+_STRETCH = 128  # a running sum over the whole vocabulary would take longer than its softmax
 
 
 @dataclass
@@ -44,18 +47,26 @@ class Decoder:
         self.clear()
 
     def clear(self) -> None:
+        self._packed: PackedWeights | None = None
+        self._evict()
+
+    def _evict(self) -> None:
         self._tree, self._cache = TokenTree(), Cache()
         self._graphs: Graphs | None = None
 
     def complete(self, drafts: Sequence[Draft]) -> None:
-        budget = _CACHE_BYTES // (self._values_a_token * forward.compute_dtype(self._model).itemsize)
+        dtype = forward.compute_dtype(self._model)
+        budget = _CACHE_BYTES // (self._values_a_token * dtype.itemsize)
+        if self._packed is None and self._trees and PackedWeights.suit(self._model, dtype):
+            self._packed = PackedWeights(self._model)
         for batch, tokens in self._batches(sorted(drafts, key=lambda draft: draft.prompt), budget):
             if len(self._tree) + tokens > budget:
                 prompts = {draft.prompt for draft in batch}
                 if len(self._tree) + sum(map(self._tree.missing, prompts)) + sum(d.limit for d in batch) > budget:
-                    self.clear()
+                    self._evict()
             if self._trees:
-                self._on_tree(batch, budget)
+                with self._packed.in_place() if self._packed else nullcontext():
+                    self._on_tree(batch, budget)
             else:
                 self._on_rows(batch)
 
@@ -155,18 +166,30 @@ class Decoder:
         """Extend each draft by one token, drawn from its row of `logits` with its own random stream."""
         temperature, top_p = self._sampling.temperature, self._sampling.top_p
         index = torch.tensor(rows, device=logits.device)
-        logprobs = (logits / (temperature or 1.0)).log_softmax(-1)
-        if temperature == 0:
-            tokens = logprobs.argmax(-1)[index]
-        else:
-            if top_p < 1:
-                ranked, order = logprobs.exp().sort(-1, descending=True)
-                beyond = ranked.cumsum(-1) - ranked >= top_p
-                logprobs = logprobs.masked_fill(beyond.scatter(-1, order, beyond), -torch.inf).log_softmax(-1)
-            cumulative = logprobs.exp().cumsum(-1)[index]
-            points = torch.tensor([[1 - draft.rng.random()] for draft in drafts], device=logits.device)
-            tokens = torch.searchsorted(cumulative, points * cumulative[:, -1:])[:, 0]
+        logprobs = (logits if temperature in (0, 1) else logits / temperature).log_softmax(-1)
+        if temperature and top_p < 1:
+            ranked, order = logprobs.exp().sort(-1, descending=True)
+            beyond = ranked.cumsum(-1) - ranked >= top_p
+            logprobs = logprobs.masked_fill(beyond.scatter(-1, order, beyond), -torch.inf).log_softmax(-1)
+        tokens = self._draw(drafts, logprobs, index) if temperature else logprobs.argmax(-1)[index]
         for draft, token, logprob in zip(drafts, tokens.tolist(), logprobs[index, tokens].tolist(), strict=True):
             draft.tokens.append(token)
             draft.logprobs.append(logprob)
             draft.done = token in self._stop_ids or len(draft.tokens) == draft.limit
+
+    def _draw(self, drafts: Sequence[Draft], logprobs: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        """By the inverse distribution function: first a stretch of the vocabulary, then a token in it."""
+        size = math.gcd(logprobs.shape[1], _STRETCH)
+        stretches = logprobs.softmax(-1).unflatten(1, (-1, size))
+        points = torch.tensor([[1 - draft.rng.random()] for draft in drafts], device=logprobs.device)
+        stretch, points = _locate(stretches.sum(-1)[rows], points)
+        return stretch * size + _locate(stretches[rows, stretch], points)[0]
+
+
+def _locate(masses: torch.Tensor, points: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The entry of each row in which a share in (0, 1] of its mass is reached, and the share of that entry."""
+    edges = torch.nn.functional.pad(masses.cumsum(-1), (1, 0))
+    points = points * edges[:, -1:]
+    after = torch.searchsorted(edges, points)
+    low, high = edges.gather(1, after - 1), edges.gather(1, after)
+    return after[:, 0] - 1, (points - low) / (high - low)

@@ -13,7 +13,8 @@ from marl_agents.local.attention import Plan, Store
 from marl_agents.local.stores import Cache
 from marl_agents.local.tree import Run, TokenTree
 
-_CPU_GATHER_BYTES = 2**22  # gathered keys this small are still in the processor's cache when attention reads them
+_BUCKET_VALUES = {"cpu": 2**21, "other": 2**28}  # on a CPU, what a bucket gathers and scores should stay in its cache
+_WIDE_MODEL = 512
 
 
 def compute_dtype(model: Any) -> torch.dtype:
@@ -55,7 +56,9 @@ def make_plan(
     device, dtype = model.get_input_embeddings().weight.device, compute_dtype(model)
     cached = isinstance(store, Cache)
     # For bfloat16, a CPU's matrix library compiles a kernel for each new shape, at the cost of many calls.
-    per_octave = 1 if few_shapes else 4 if device.type == "cpu" and dtype != torch.float32 else 0
+    # The wider the model, the more it costs to pad to a known shape instead.
+    sizes = 16 if model.config.hidden_size >= _WIDE_MODEL else 4
+    per_octave = 1 if few_shapes else sizes if device.type == "cpu" and dtype != torch.float32 else 0
     row = blocks.lay_out(runs, per_octave)
     nodes, wanted = row.nodes, np.asarray(wanted, dtype=np.int64)
     if len(wanted):
@@ -74,9 +77,8 @@ def make_plan(
         return plan
     heads, depth = key_shape(model)
     groups = model.config.num_attention_heads // heads
-    in_pieces = device.type == "cpu" and not torch.is_grad_enabled() and not few_shapes
-    max_keys = _CPU_GATHER_BYTES / (2 * heads * depth * dtype.itemsize) if in_pieces else np.inf
-    buckets = blocks.make_buckets(row, groups, max_keys, per_octave)
+    most = np.inf if few_shapes else _BUCKET_VALUES["cpu" if device.type == "cpu" else "other"]
+    buckets = blocks.make_buckets(row, groups, depth, most / heads, per_octave)
     order = np.concatenate([bucket.queries.ravel() for bucket in buckets])
     plan = in_order(order)
     if not cached:  # keys are found in the row itself, after those of the trunk
@@ -87,9 +89,11 @@ def make_plan(
         at = tensor(depths)[:, None]
         on_path = paths[tensor(row.run[queries])[..., None], at] == tensor(keys)[:, None]
         allowed = on_path & (at <= tensor(row.positions[queries])[..., None]) & tensor(keys)[:, None].ge(0)
-        mask = torch.zeros_like(allowed, dtype=dtype).masked_fill_(~allowed, -torch.inf)
-        plan.masks.append(mask.repeat(1, groups, 1)[:, None])
-        plan.keys.append(tensor(keys.clip(min=0) if cached else places[keys.clip(min=0)]))
+        if device.type == "cpu" and not few_shapes:  # a prefix that all the queries see needs no mask
+            allowed = allowed[..., int(allowed.numpy().all(axis=(0, 1)).argmin()) :]
+        plan.masks.append(torch.zeros(allowed.shape, dtype=dtype, device=device).masked_fill_(~allowed, -torch.inf))
+        found = keys.clip(min=0) if cached else places[keys.clip(min=0)]
+        plan.keys.append(tensor(found[:, None] * heads + np.arange(heads)[:, None]).flatten(0, 1))
     return plan
 
 

@@ -15,7 +15,8 @@ from marl_agents.local.packing import Scored
 from marl_agents.local.stores import Trunk
 from marl_agents.local.tree import TokenTree
 
-_LOGITS_AT_ONCE = 2**25
+_LOGITS_AT_ONCE = 2**26
+_LOGITS_IN_CPU_CACHE = 2**18
 
 
 class Text(NamedTuple):
@@ -102,12 +103,7 @@ class Scorer:
         chunks, order = hidden.split(size), np.argsort(rows, kind="stable")
 
         def score(chunk: torch.Tensor, at: torch.Tensor, tokens: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-            logits = head(chunk).float()
-            logprobs = (logits / self.temperature if self.temperature != 1 else logits).log_softmax(-1)
-            # Unlike indexing with repeats, `gather` sums its gradient in a fixed order on a CPU.
-            picked = logprobs.flatten().gather(0, at * logprobs.shape[1] + tokens)
-            with torch.no_grad():
-                return picked, -logprobs.exp().mul_(logprobs).sum(-1)[at]
+            return _Picked.apply(head(chunk), at, tokens, self.temperature)
 
         parts = []
         for number, chunk in enumerate(chunks):
@@ -118,3 +114,41 @@ class Scorer:
         back = torch.as_tensor(np.argsort(order), device=hidden.device)
         logprobs, entropies = (torch.cat(half)[back] for half in zip(*parts, strict=True))
         return logprobs, entropies
+
+
+class _Picked(torch.autograd.Function):
+    """The log-probabilities of `tokens` in the rows `at`, and those rows' entropies, which have no gradient.
+
+    Only a few rows are in float32 at a time, and the backward pass needs only the logits as they came.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, logits: torch.Tensor, at: torch.Tensor, tokens: torch.Tensor, temperature: float) -> Any:
+        totals, entropies = [], []
+        for scaled in _pieces(logits, temperature):
+            logprobs = scaled.log_softmax(-1)
+            totals.append(scaled.amax(-1) - logprobs.amax(-1))
+            entropies.append(-logprobs.mul_(scaled.softmax(-1)).sum(-1))
+        entropy = torch.cat(entropies)[at]
+        ctx.temperature = temperature
+        ctx.save_for_backward(logits, at, tokens)
+        ctx.mark_non_differentiable(entropy)
+        return logits[at, tokens].float() / temperature - torch.cat(totals)[at], entropy
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor, _: torch.Tensor) -> Any:
+        logits, at, tokens = ctx.saved_tensors
+        grad, by_logit = grad / ctx.temperature, torch.empty_like(logits)
+        by_row = grad.new_zeros(len(logits)).index_add_(0, at, grad)
+        first = 0
+        for scaled in _pieces(logits, ctx.temperature):
+            end = first + len(scaled)
+            part, own = scaled.softmax(-1).mul_(-by_row[first:end, None]), (at >= first) & (at < end)
+            by_logit[first:end] = part.index_put_((at[own] - first, tokens[own]), grad[own], accumulate=True)
+            first = end
+        return by_logit, None, None, None
+
+
+def _pieces(logits: torch.Tensor, temperature: float) -> Iterator[torch.Tensor]:
+    for piece in logits.split(max(1, _LOGITS_IN_CPU_CACHE // logits.shape[1])) if logits.is_cpu else [logits]:
+        yield piece.float() if temperature == 1 else piece.float() / temperature

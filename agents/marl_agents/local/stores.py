@@ -1,8 +1,15 @@
-"""Keys and values that outlast one forward pass."""
+"""What outlasts one forward pass: keys and values, and weights laid out for decoding."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import torch
 
 from marl_agents.local.attention import Pair
+
+_PACKED_SIZES = range(10**7, 10**9)  # in parameters: smaller models gain nothing, and each role has its own copy
 
 
 class Cache:
@@ -71,3 +78,36 @@ class _Branches:
 
     def extend(self, layer: int, nodes: torch.Tensor, new: Pair) -> Pair:
         return Pair(*(torch.cat([old[: self._length], own]) for old, own in zip(self._trunk[layer], new, strict=True)))
+
+
+class PackedWeights:
+    """bfloat16 copies of the linear layers, laid out as a CPU's matrix library reads them.
+
+    Otherwise it lays each weight out anew for every token, which takes as long as the product.
+    """
+
+    def __init__(self, model: Any) -> None:
+        plain = (m for m in model.modules() if type(m) is torch.nn.Linear and "forward" not in vars(m))
+        self._forwards = {layer: partial(self._forward, layer) for layer in plain}
+        self._packed: dict[torch.nn.Linear, tuple[torch.Tensor, torch.Tensor | None]] = {}
+
+    @staticmethod
+    def suit(model: Any, dtype: torch.dtype) -> bool:
+        on_cpu = model.device.type == "cpu" and dtype == torch.bfloat16 and torch.backends.mkldnn.is_available()
+        return on_cpu and torch.ops.mkldnn._is_mkldnn_bf16_supported() and model.num_parameters() in _PACKED_SIZES
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        for layer, forward in self._forwards.items():
+            vars(layer)["forward"] = forward
+        try:
+            yield
+        finally:
+            for layer in self._forwards:
+                del vars(layer)["forward"]
+
+    def _forward(self, layer: torch.nn.Linear, inputs: torch.Tensor) -> torch.Tensor:
+        if layer not in self._packed:  # on first use, so that other roles' adapters are left out
+            weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.bfloat16(), 16)
+            self._packed[layer] = weight, None if layer.bias is None else layer.bias.bfloat16()
+        return torch.ops.mkldnn._linear_pointwise.default(inputs.bfloat16(), *self._packed[layer], "none", [], "")
