@@ -4,23 +4,24 @@ model: nano
 level: 0
 eval_episodes: 300
 eval_samples: 4
-per_device_train_batch_size: 128
+per_device_train_batch_size: 256
 
 environments:
   # A quarter of these two warm starts shows recalled memory, so that methods with and without it share them.
   math:
     env: math_hier-v0
-    max_generated_tokens: 60000
+    max_generated_tokens: 100000
     warm_start_recall: 0.25
     methods: [grpo, rema, dr_mamr, joyagents, m_grpo, dr_mas, at_grpo, gigpo, magrpo, solo]
   doctor:
     env: doctor_patient-v0
-    max_generated_tokens: 60000
+    max_generated_tokens: 40000
     warm_start_recall: 0.25
     methods: [grpo, rema, dr_mamr, joyagents, dr_mas, at_grpo, gigpo, mrlx, frozen-patient, solo]
   research:
     env: deep_research-v0
-    max_generated_tokens: 200000
+    max_generated_tokens: 150000
+    per_device_train_batch_size: 128
     methods: [grpo, m_grpo, magrpo, mrlx, frozen-browser, solo]
   ecommerce:
     env: ecommerce-v0
@@ -42,10 +43,10 @@ methods:
   m_grpo:
   dr_mas:
   gigpo:
-  # Branching samplers take fewer tasks a step, so that a step costs about as many tokens.
-  joyagents: {per_device_train_batch_size: 40}
-  at_grpo: {per_device_train_batch_size: 32}
-  magrpo: {per_device_train_batch_size: 64}
+  # Branching samplers cost more a task, so they take smaller batches.
+  joyagents: {per_device_train_batch_size: 120}
+  at_grpo: {per_device_train_batch_size: 64}
+  magrpo: {per_device_train_batch_size: 128}
   solo: {algo: grpo, solo: true, warm_start_recall: 0}
   mrlx: {warm_start_recall: 0}
   # mrlx without the partner's learning
