@@ -1,16 +1,18 @@
 """`marl bench`: run a recipe's missing cells, then compare them."""
 
-import json
+import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
+from marl_agents.specs import check_roles
+from marl_agents.teams import checkpoints
 from marl_bench import cell_runs, cells, display
 from marl_bench.cells import Cell
 from marl_bench.comparison import compare
+from marl_bench.options import merged
 from marl_bench.pools import Submit
 from marl_bench.recipe import Job
 from marl_bench.report import show_comparison, write_report
@@ -26,51 +28,80 @@ class Step:
     after: str | None = None
 
 
-def plan(jobs: Sequence[Job], folder: Path, more_sets: dict[str, str]) -> list[Step]:
+def plan(jobs: Sequence[Job], folder: Path, more_sets: dict[str, str], redo: bool = False) -> list[Step]:
     """What is still to do, in order. Mistakes in any cell's settings come out here, before the first is run."""
     if not jobs:
         raise UsageError("no cell matches --only; a pattern is ENVIRONMENT, ENVIRONMENT/METHOD or */METHOD")
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder")
     steps: dict[str, Step] = {}
     objections: dict[tuple[str, str], str | None] = {}
     for job in jobs:
-        path, key = cells.cell_file(folder, job.environment, job.method, job.seed), (job.environment, job.method)
-        if path.exists():
-            cell = cells.load(Cell, path)
-            if changed := _differences(cell.request, json.loads(json.dumps(job.request))):
-                raise UsageError(f"{path} was run with other settings ({', '.join(changed)}); choose another --out")
-        else:
-            if key not in objections:
-                objections[key] = _objection(job)
-            if objections[key]:
-                continue
+        cell, key = _finished(job, folder, redo), (job.environment, job.method)
+        adds = cell_runs.lacking(cell, more_sets) if cell else more_sets
+        if cell and not adds:
+            continue
+        if key not in objections:
+            objections[key] = _objection(job, adds)
+        if objections[key]:
+            continue
+        if cell is None:
             start = cell_runs.start_folder(folder, job)
             name = f"{job.environment}/start-{start.parent.name.rpartition('-')[2]}/{job.seed}"
             if not (start / "result.json").exists():
                 steps.setdefault(name, Step(name, cell_runs.run_start, job))
             steps[str(job)] = Step(str(job), cell_runs.run_job, job, name if name in steps else None)
-        if more_sets and not (path.exists() and more_sets.keys() <= cell.final.keys()):
-            name = f"{job} on {', '.join(more_sets)}"
-            adding = partial(cell_runs.add_sets, sets=more_sets)
-            steps[name] = Step(name, adding, job, str(job) if str(job) in steps else None)
+        if adds:
+            name = f"{job} on {', '.join(adds)}"
+            steps[name] = Step(name, partial(cell_runs.add_sets, sets=adds), job, None if cell else str(job))
     for (environment, method), why in objections.items():
         if why:
             display.note(f"skipping {method} on {environment}: {why}")
+    if objections and all(objections.values()) and not cells.read_cells(folder):
+        raise UsageError("no method applies to its environment")
+    if any(not step.job.request.get("set", {}).get("max_generated_tokens") for step in steps.values()):
+        display.note("without max_generated_tokens, methods get equal steps, and a branching sampler more tokens")
     return list(steps.values())
 
 
-def _objection(job: Job) -> str | None:
+def _finished(job: Job, folder: Path, redo: bool) -> Cell | None:
+    """The job's result, if it has one. What was trained with other settings is given up only with `redo`."""
+    place = (folder, job.environment, job.method, job.seed)
+    path, run = cells.cell_file(*place), cells.run_folder(*place)
+    if not (changed := cell_runs.changes(folder, job)):
+        return cells.load(Cell, path) if path.exists() else None
+    if not redo and (path.exists() or checkpoints(run) or (run / "result.json").exists()):
+        what = ", ".join(changed)
+        raise UsageError(f"{job} in {folder} ran with another {what}; choose another --out, or replace it with --redo")
+    return None
+
+
+def _objection(job: Job, more_sets: dict[str, str]) -> str | None:
     try:
         algorithm, settings = split_settings(job.request)
-        if make_config(settings, []).eval_episodes == 0:
+        config = make_config(merged(settings, {"max_steps": job.request.get("steps")}), [])
+        env = make_env(job.request["env"], job.request)
+        check_roles(env, job.request.get("policy", {}) | config.roles)
+        if config.eval_episodes == 0:
             raise UsageError("a benchmark needs eval_episodes above 0")
-        return algorithm.objection(make_env(job.request["env"], job.request))
+        if more_sets and config.eval_split == "validation":
+            raise UsageError("a validation run leaves test sets untouched; leave out --eval-data")
+        for source in (*more_sets.values(), *job.request.get("eval_data", {}).values()):
+            env.sibling(data=source, split="test")
+        return algorithm.objection(env)
     except UsageError as error:
         raise UsageError(f"{job.environment}/{job.method}: {error}") from None
 
 
-def _differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    old, new = ({**request, **request.get("set", {}), "set": None} for request in (old, new))
-    return sorted(name for name in old | new if old.get(name) != new.get(name))
+def _failure(step: Step, error: BaseException, folder: Path) -> str:
+    """One line. A bug, most likely in the user's algorithm, also leaves its traceback."""
+    cause = getattr(error, "cause", None) or error  # Ray wraps it
+    if isinstance(cause, UsageError):
+        return str(cause)
+    folder.mkdir(parents=True, exist_ok=True)
+    with (log := folder / "errors.log").open("a", encoding="utf-8", errors="backslashreplace") as file:
+        print(f"{step.name}\n", *traceback.format_exception(error), sep="", file=file)
+    return f"{type(cause).__name__}: {cause} (the traceback is in {log})"
 
 
 def carry_out(steps: Sequence[Step], folder: Path, submit: Submit, at_once: int) -> dict[str, str]:
@@ -88,12 +119,11 @@ def carry_out(steps: Sequence[Step], folder: Path, submit: Submit, at_once: int)
         for future in wait(running, return_when=FIRST_COMPLETED).done:
             step, error = running.pop(future), future.exception()
             if isinstance(error, BrokenExecutor):
-                raise UsageError(f"a worker died in {step.name}, perhaps out of memory; run the command again to go on")
+                raise UsageError("a worker died, perhaps out of memory; run the command again to go on")
             if error is None:
                 done.add(step.name)
             else:
-                cause = getattr(error, "cause", None) or error  # Ray wraps it
-                failures[step.name] = str(cause) if isinstance(cause, UsageError) else repr(cause)
+                failures[step.name] = _failure(step, error, folder)
             outcome = f"failed: {failures[step.name]}" if error else "done"
             display.note(f"{len(done) - 1 + len(failures)}/{len(steps)} {step.name} {outcome}")
 
@@ -105,4 +135,4 @@ def conclude(folder: Path, baseline: str, failures: dict[str, str]) -> None:
         display.show_text(f"Report: {write_report([folder], baseline=known)}")
     if failures:
         name, why = next(iter(failures.items()))
-        raise UsageError(f"{len(failures)} steps failed, the first {name}: {why}")
+        raise UsageError(f"{name} failed: {why}" + (f"; so did {len(failures) - 1} more" if len(failures) > 1 else ""))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from marl_agents import evaluate, load_policies
-from marl_agents.teams import find_team, read_json
+from marl_agents.teams import find_team, read_json, write_json
 from marl_bench import cells
 from marl_bench.cells import Cell, Score
 from marl_bench.options import merged
@@ -19,6 +19,7 @@ from marl_bench.report.runs import run_cell, scores_of
 from marl_bench.training import make_env, make_trainer, split_settings
 from marl_envs import UsageError
 
+_REQUEST = "request.json"
 _QUIET = {"disable_tqdm": True, "score_base": False}
 # The settings that bear on the policy before RL, or on how it is scored.
 _BEFORE_RL = (
@@ -40,7 +41,9 @@ def start_request(job: Job) -> dict[str, Any]:
     env = make_env(request["env"], request)
     named = dict.fromkeys(env.game.supporting if algorithm.schedule else (), "train") | request.get("policy", {})
     policy = {role: "train" if spec == "frozen" else spec for role, spec in named.items()}
-    kept = {name: value for name, value in request.items() if name not in ("algo", "steps", "set", "policy")}
+    kept = {
+        name: value for name, value in request.items() if name not in ("algo", "algo_file", "steps", "set", "policy")
+    }
     return kept | {
         "policy": {role: spec for role, spec in policy.items() if spec != "train" or role in env.game.supporting},
         "set": {name: value for name, value in settings.items() if name.startswith(_BEFORE_RL)},
@@ -68,12 +71,32 @@ def run_start(folder: Path, job: Job) -> None:
     _train(request, job.seed, start_folder(folder, job))
 
 
+def changes(folder: Path, job: Job) -> list[str]:
+    """The settings in which a job differs from what the folder holds under its name, finished or not."""
+    place = (folder, job.environment, job.method, job.seed)
+    if cells.cell_file(*place).exists():
+        stored = cells.load(Cell, cells.cell_file(*place)).request
+    elif (cells.run_folder(*place) / _REQUEST).exists():
+        stored = read_json(cells.run_folder(*place) / _REQUEST).get("request", {})
+    else:
+        return []
+    old, new = ({**own, **own.get("set", {}), "set": None} for own in (stored, json.loads(json.dumps(job.request))))
+    return sorted(name for name in old | new if old.get(name) != new.get(name))
+
+
 def run_job(folder: Path, job: Job) -> None:
+    """This replaces what other settings left under the job's name; the plan has decided that it may."""
     began, start = time.monotonic(), start_folder(folder, job)
     out, started = cells.run_folder(folder, job.environment, job.method, job.seed), read_json(start / "result.json")
     request = merged(_with_level(job), {"set": {"warm_start_steps": 0}})
     if started["warm_start"] or request.get("model", "nano") == "nano":
         request["model"] = str(start / "final")
+    if changes(folder, job):
+        if out.exists():
+            shutil.rmtree(out)
+        cells.cell_file(folder, job.environment, job.method, job.seed).unlink(missing_ok=True)
+    out.mkdir(parents=True, exist_ok=True)
+    write_json(out / _REQUEST, {"request": job.request})
     _train(request, job.seed, out)
     names: dict[str, Any] = {"environment": job.environment, "method": job.method, "request": job.request}
     cell = replace(
@@ -85,6 +108,13 @@ def run_job(folder: Path, job: Job) -> None:
         shutil.rmtree(checkpoint)
 
 
+def lacking(cell: Cell, sets: dict[str, str]) -> dict[str, str]:
+    for name, source in sets.items():
+        if name in cell.final and cell.added_sets.get(name) != source:
+            raise UsageError(f"the cells have another set named {name!r}; write --eval-data NAME={source}")
+    return {name: source for name, source in sets.items() if name not in cell.final}
+
+
 def add_sets(folder: Path, job: Job, sets: dict[str, str]) -> None:
     """Score a finished cell's stored weights on those of the sets that it lacks."""
     path = cells.cell_file(folder, job.environment, job.method, job.seed)
@@ -94,9 +124,7 @@ def add_sets(folder: Path, job: Job, sets: dict[str, str]) -> None:
     config, train = read_json(out / "config.json"), make_env(job.request["env"], _with_level(job))
     others = {role: spec for role, spec in config["policies"].items() if spec not in ("train", "frozen")}
     seen = {task.content for task in train.tasks} if train.options["data"] is not None else set()
-    for name, source in sets.items():
-        if name in cell.final:
-            continue
+    for name, source in lacking(cell, sets).items():
         env = train.sibling(data=source, split="test")
         if overlap := sum(task.content in seen for task in env.tasks):
             raise UsageError(f"{overlap} tasks of {name} are in the training data, so it is not held out")
@@ -106,4 +134,5 @@ def add_sets(folder: Path, job: Job, sets: dict[str, str]) -> None:
             if summary["success"] is None:
                 raise UsageError(f"no episode of {name} could be scored")
             scores[name] = Score(**{key: summary[key] for key in ("success", "ci95", "episodes", "turns")})
+        cell.added_sets[name] = source
         cells.save(cell, path)

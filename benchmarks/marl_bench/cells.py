@@ -50,6 +50,8 @@ class Cell:
     final: dict[str, Score]
     curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
     """By metric, points of (tokens generated so far, value)."""
+    added_sets: dict[str, str] = field(default_factory=dict)
+    """By name, the source of each evaluation set that was scored afterwards."""
 
     def place(self, folder: Path) -> Path:
         return cell_file(folder, self.environment, self.method, self.seed)

@@ -150,6 +150,7 @@ def bench(
     eval_data: Annotated[
         list[str] | None, Option(metavar="[NAME=]DATA", help="Also score the cells on this set, with no retraining.")
     ] = None,
+    redo: Annotated[bool, Option("--redo", help="Replace the cells whose settings or files have changed.")] = False,
     model: Annotated[str | None, Option(help="In place of the recipe's.")] = None,
     data: Annotated[str | None, Option(help="In place of the recipe's.")] = None,
     settings: TrainerSettings = None,
@@ -173,7 +174,7 @@ def bench(
     chosen = replace(chosen, seeds=seeds or chosen.seeds, overrides=overrides)
     folder = (out or Path("runs", Path(recipe).stem + "-validation" * validation)).resolve()
     failures = {}
-    if steps := plan(list(chosen.jobs(only or ())), folder, named_sets(eval_data or [])):
+    if steps := plan(list(chosen.jobs(only or ())), folder, named_sets(eval_data or []), redo):
         with pool(jobs, gpus_per_cell, ray_address) as submit:
             failures = carry_out(steps, folder, submit, jobs)
     conclude(folder, "grpo" if "grpo" in chosen.methods else next(iter(chosen.methods)), failures)

@@ -7,8 +7,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from marl_envs import UsageError
 from marl_envs.data.files import read_text
+from marl_envs.errors import names_to_text
 
 ALL_ROLES = ""
 _NAMED = re.compile(r"([\w-]+)=(.*)", re.DOTALL)
@@ -81,16 +84,31 @@ def models(items: Iterable[str]) -> str | dict[str, str] | None:
     return named.get(ALL_ROLES) or named or None
 
 
+class _Loader(yaml.SafeLoader):
+    """Keys are text and must not repeat, and `1e5` is a number, as in JSON and TOML."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        names = [key.value for key, _ in node.value]
+        for place, (key, _) in enumerate(node.value):
+            if key.value in names[:place]:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+        return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^\d+(\.\d*)?[eE][-+]?\d+$"), list("0123456789"))
+
+
 def read_settings(path: Path) -> dict[str, Any]:
     """A YAML, JSON or TOML file that holds a mapping."""
-    import yaml
-
     text = read_text(path)
     try:
         if path.suffix.lower() == ".toml":
             content = tomllib.loads(text)
         else:
-            content = json.loads(text) if path.suffix.lower() == ".json" else yaml.safe_load(text) or {}
+            content = json.loads(text) if path.suffix.lower() == ".json" else yaml.load(text, _Loader) or {}
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UsageError(f"{path}{line}: {error.problem}") from None
     except (ValueError, yaml.YAMLError, RecursionError) as error:
         raise UsageError(f"{path}: {error}") from None
     if not isinstance(content, dict):
@@ -114,4 +132,6 @@ def train_flags(settings: Mapping[str, Any], where: object) -> dict[str, Any]:
     for key, value in flags.items():
         if type(value) not in kinds[key]:
             raise UsageError(f"{where}: {key} must be of type {kinds[key][0].__name__}, not {value!r}")
+        if key in ("model", "policy", "eval_data") and isinstance(value, dict):
+            names_to_text(key, value)
     return merged({"set": {key: value for key, value in content.items() if key not in kinds}}, flags)

@@ -1,6 +1,7 @@
 """A recipe: environments, methods and seeds, each combination of which is one `marl train`."""
 
 import fnmatch
+import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,9 @@ from typing import Any
 
 from marl_bench.options import merged, read_settings, train_flags
 from marl_envs import UsageError
+from marl_envs.data.files import read_text
 from marl_envs.errors import unknown
+from marl_envs.usercode import is_file_spec
 
 FOLDER = Path(__file__).with_name("recipes")
 _NAME = re.compile(r"\w[\w.+-]{0,63}", re.ASCII)  # names become folders
@@ -21,7 +24,7 @@ class Job:
     method: str
     seed: int
     request: dict[str, Any]
-    """The flags of `marl train`, but for the seed and the folder, and `env`."""
+    """The flags of `marl train`, but for the seed and the folder; `env`; and a digest of each of the user's files."""
 
     def __str__(self) -> str:
         return f"{self.environment}/{self.method}/{self.seed}"
@@ -51,9 +54,20 @@ class Recipe:
             for environment, flags in self.environments.items():
                 for method in self.menus.get(environment, self.methods):
                     request = merged(merged(merged(self.common, flags), self.methods[method]), self.overrides)
-                    job = Job(environment, method, seed, {"algo": "grpo"} | request)
+                    job = Job(environment, method, seed, {"algo": "grpo"} | request | _file_digests(request))
                     if not patterns or any(fnmatch.fnmatchcase(f"{job}/", f"{p.strip('/')}/*") for p in patterns):
                         yield job
+
+
+def _file_digests(request: Mapping[str, Any]) -> dict[str, str]:
+    """So that the results of an algorithm that has since been edited do not pass for those of the new one."""
+    specs = {**request.get("policy", {}), "env": request["env"], "algo": request.get("algo")}
+    files = {name: Path(spec.rpartition(":")[0]) for name, spec in specs.items() if is_file_spec(str(spec))}
+    return {
+        f"{name}_file": hashlib.sha256(read_text(path.expanduser()).encode()).hexdigest()[:12]
+        for name, path in files.items()
+        if path.expanduser().is_file()
+    }
 
 
 def built_in() -> list[str]:
@@ -69,10 +83,11 @@ def read_recipe(spec: str) -> Recipe:
     seeds = content.pop("seeds", 3)
     if type(seeds) is not int or seeds < 1:
         raise UsageError(f"{path}: seeds is the number of seeds, from 1 up, not {seeds!r}")
-    environments, methods = (_section(content.pop(key, None), key, path) for key in ("environments", "methods"))
+    environments = _section(content.pop("environments", None), "environments", "env", path)
+    methods = _section(content.pop("methods", None), "methods", "algo", path)
     menus = {name: own.pop("methods") for name, own in environments.items() if "methods" in own}
     for name, menu in menus.items():
-        if not isinstance(menu, list):
+        if not menu or not isinstance(menu, list):
             raise UsageError(f"{path}: the methods of {name} are a list of names")
         for method in menu:
             if not isinstance(method, str) or method not in methods:
@@ -80,22 +95,25 @@ def read_recipe(spec: str) -> Recipe:
     return Recipe(
         seeds,
         _flags(content, str(path)),
-        {
-            name: {"env": str(own.pop("env", name)), **_flags(own, f"{path}: {name}")}
-            for name, own in environments.items()
-        },
-        {name: {"algo": name} | _flags(own, f"{path}: {name}") for name, own in methods.items()},
+        {name: {"env": str(own.pop("env")), **_flags(own, f"{path}: {name}")} for name, own in environments.items()},
+        {name: {"algo": str(own.pop("algo")), **_flags(own, f"{path}: {name}")} for name, own in methods.items()},
         menus,
     )
 
 
-def _section(entries: Any, key: str, path: Path) -> dict[str, dict[str, Any]]:
-    """A list of names, or a mapping from names to their settings."""
+def _section(entries: Any, key: str, flag: str, path: Path) -> dict[str, dict[str, Any]]:
+    """A list of names, or a mapping from names to their settings. `flag` is the name, unless they give another."""
     if isinstance(entries, list) and all(isinstance(name, str) for name in entries):
         entries = dict.fromkeys(entries)
     if not entries or not isinstance(entries, dict) or not all(isinstance(v, dict | None) for v in entries.values()):
         raise UsageError(f"{path}: a recipe needs {key}, as a list of names or a mapping from names to settings")
-    return {checked_name(str(name), str(path)): dict(own or {}) for name, own in entries.items()}
+    section: dict[str, dict[str, Any]] = {}
+    for spec, own in entries.items():
+        name = checked_name(spec.rpartition(":")[2], str(path))
+        if name.lower() in map(str.lower, section):  # they would share a folder on Windows and macOS
+            raise UsageError(f"{path}: two {key} are named {name}")
+        section[name] = {**(own or {}), flag: (own or {}).get(flag) or spec}
+    return section
 
 
 def checked_name(name: str, where: str) -> str:
@@ -105,7 +123,10 @@ def checked_name(name: str, where: str) -> str:
 
 
 def _flags(content: Mapping[str, Any], where: str) -> dict[str, Any]:
-    for name in ("seed", "out"):
-        if name in content:
+    flags = train_flags(content, where)
+    if "algo" in flags:
+        raise UsageError(f"{where}: an algo goes under methods")
+    for name in ("seed", "out", "output_dir"):
+        if name in flags or name in flags["set"]:
             raise UsageError(f"{where}: the benchmark chooses each cell's {name}")
-    return train_flags(content, where)
+    return flags

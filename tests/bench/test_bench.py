@@ -1,0 +1,270 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from marl_agents import read_episodes
+from marl_bench import cells
+from marl_bench.bench import plan
+from marl_bench.cli import app
+from marl_bench.recipe import built_in, read_recipe
+from marl_envs import UsageError
+
+GAME = """
+import marl_envs
+
+class Vowels(marl_envs.Game):
+    roles = ("left", "right")
+
+    def generate(self, rng):
+        return marl_envs.Task(question=f"{rng.randrange(10**6)}", answer="")
+
+    def read(self, record):
+        return marl_envs.Task(question=record.text("question"), answer="")
+
+    def instructions(self, role):
+        return role
+
+    def start(self, state):
+        return state.tell(self.agents, state.task.question, sender="task")
+
+    def apply(self, state, move):
+        state = state.pay(state.agent, letters=sum(map(ord, move.public)) % 7 / 7).tell("right_0", move.public)
+        won = int(state.task.question) % 2 == 0
+        return state.end(won, "done") if state.turn == 2 else state.pass_to("right_0")
+
+    def script(self, name, state, rng):
+        return rng.choice("aeiou")
+"""
+MINE = """
+import os
+from pathlib import Path
+
+from marl_trainers import Algorithm
+
+def credit(group):
+    if Path("doomed").exists() and list(Path().glob("*/runs/*/centred/*/checkpoint-2")):
+        Path("doomed").unlink()
+        os._exit(9)
+    return group.spread({agent: group.returns(agent) - group.returns(agent).mean() for agent in group.agents})
+
+centred = Algorithm(credit=credit)
+"""
+RECIPE = """
+seeds: 1
+max_generated_tokens: 1e2
+max_completion_length: 2
+warm_start_steps: 2
+warm_start_batch_size: 2
+per_device_train_batch_size: 6
+num_generations: 3
+learning_rate: 1e-2
+eval_episodes: 6
+save_steps: 2
+bf16: false
+environments:
+  vowels: {env: game.py:Vowels}
+methods:
+  grpo:
+  branching: {algo: joyagents, weights: shared, memory: false}
+"""
+ADDED = ("--algo", "mine.py:centred")
+
+
+def bench(*flags, recipe="tiny.yaml"):
+    app(["bench", recipe, "--out", "out", *map(str, flags)], standalone_mode=False)
+
+
+def by_method():
+    return {cell.method: cell for cell in cells.read_cells(Path("out"))}
+
+
+def weights(method, stage="final", folder="out"):
+    return Path(folder, "runs/vowels", method, "seed-0", stage, "model.safetensors").read_bytes()
+
+
+def written(pattern="**/*"):
+    return {path: path.stat().st_mtime_ns for path in Path("out").glob(pattern) if path.is_file()}
+
+
+def enter(folder, patch):
+    patch.chdir(folder)
+    for name, text in {"game.py": GAME, "mine.py": MINE, "tiny.yaml": RECIPE}.items():
+        Path(name).write_text(text, encoding="utf-8")
+    # These would be most of a tiny run's time.
+    patch.setattr("marl_trainers.roster._SAMPLE_EPISODES", 32)
+    patch.setattr("marl_trainers.stages._GENERATED_OPENINGS", 2)
+    patch.setattr("marl_bench.report.page._curves", lambda *_: {})
+
+
+@pytest.fixture
+def fresh(tmp_path, monkeypatch):
+    enter(tmp_path, monkeypatch)
+
+
+@pytest.fixture(scope="module")
+def first_run(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        enter(folder := tmp_path_factory.mktemp("bench"), patch)
+        bench(*ADDED)
+    return folder / "out"
+
+
+@pytest.fixture
+def finished(fresh, first_run):
+    shutil.copytree(first_run, "out")
+
+
+def test_a_new_algorithm_reaches_the_report_beside_the_baselines(finished):
+    table = Path("out/report-summary.csv").read_text(encoding="utf-8")
+    page = Path("out/report.html").read_text(encoding="utf-8")
+    assert set(by_method()) == {"grpo", "branching", "centred"}
+    assert all(method in table and method in page for method in by_method())
+    assert len({weights("grpo", "start"), *map(weights, by_method())}) == 4
+
+
+def test_methods_get_equal_tokens_not_equal_steps(finished):
+    found = by_method()
+    assert all(100 <= cell.generated_tokens <= 116 for cell in found.values())
+    assert found["branching"].steps < found["grpo"].steps
+
+
+def test_a_seed_has_one_warm_start_and_all_share_the_held_out_tasks(finished):
+    bench("--seeds", 2, "--only", "*/grpo")
+    assert len({weights(method, "start") for method in ("grpo", "branching", "centred")}) == 1
+    assert Path("out/runs/vowels/grpo/seed-1/start/model.safetensors").read_bytes() != weights("grpo", "start")
+    scored = [
+        tuple(episode.task_id for episode in read_episodes(path) if episode.labels["phase"] != "rl")
+        for path in Path("out").glob("*/**/episodes.jsonl")
+    ]
+    assert len(scored) == 2 + 4 and set(scored) == {tuple(f"level0-test-{n}" for n in range(6))}
+
+
+def test_finished_cells_are_skipped(finished):
+    before = written("*/**/*")
+    bench(*ADDED)
+    assert written("*/**/*") == before
+
+
+def test_parallel_cells_resume_after_a_kill_and_end_the_same(finished, first_run):
+    for folder in (*Path("out").glob("*/vowels/centred"), *Path("out").glob("*/vowels/branching")):
+        shutil.rmtree(folder)
+    Path("doomed").touch()
+    with pytest.raises(UsageError, match="a worker died"):
+        bench(*ADDED, "--jobs", 2)
+    assert "centred" not in by_method()
+    kept = written("runs/*/centred/*/start/*")
+    with pytest.raises(UsageError, match="ran with another max_generated_tokens"):
+        bench(*ADDED, "--only", "*/centred", "--set", "max_generated_tokens=50")
+    bench(*ADDED)
+    assert kept and written("runs/*/centred/*/start/*") == kept
+    for expected in cells.read_cells(first_run):
+        cell = by_method()[expected.method]
+        assert (cell.steps, cell.generated_tokens, cell.curves) == (
+            expected.steps, expected.generated_tokens, expected.curves,
+        )  # fmt: skip
+
+
+def test_an_edited_algorithm_does_not_keep_its_old_results(finished):
+    Path("mine.py").write_text(MINE.replace(".mean()", ".max()"), encoding="utf-8")
+    old, others = weights("centred"), written("cells/*/grpo/*") | written("starts/**/*")
+    with pytest.raises(UsageError, match=r"vowels/centred/0 .* ran with another algo_file"):
+        bench(*ADDED)
+    assert weights("centred") == old
+    bench(*ADDED, "--redo")
+    assert weights("centred") != old and written("cells/*/grpo/*") | written("starts/**/*") == others
+
+
+def test_a_bug_in_one_algorithm_costs_only_its_cell_and_leaves_a_traceback(finished):
+    Path("bug.py").write_text("from marl_trainers import *\nbug = Algorithm(credit=lambda _: 1 / 0)", encoding="utf-8")
+    Path("out/report.html").unlink()
+    with pytest.raises(UsageError, match="vowels/bug/0 failed: ZeroDivisionError"):
+        bench("--algo", "bug.py:bug")
+    assert 'bug.py", line 2' in Path("out/errors.log").read_text(encoding="utf-8")
+    assert len(by_method()) == 3 and Path("out/report.html").exists()
+    Path("bug.py").write_text(MINE.replace("centred =", "bug ="), encoding="utf-8")  # nothing is lost, so no --redo
+    jobs = read_recipe("tiny.yaml").with_algorithm("bug.py:bug").jobs()
+    assert [step.name for step in plan(list(jobs), Path("out"), {})] == ["vowels/bug/0"]
+
+
+def test_an_evaluation_set_is_added_without_retraining(finished):
+    for name in ("more", "else"):
+        rows = [json.dumps({"question": str(number), "answer": "a"}) for number in (2, 4, 6, 7)]
+        Path(f"{name}.jsonl").write_text("\n".join(rows), encoding="utf-8")
+    before, trained = by_method(), written("runs/**/*")
+    bench(*ADDED, "--eval-data", "more.jsonl")
+    assert written("runs/**/*") == trained
+    for method, cell in by_method().items():
+        assert cell.final["test"] == before[method].final["test"]
+        assert (cell.start["more"].episodes, cell.final["more"].success) == (4, 0.75)
+    assert "vowels: more" in Path("out/report-sets.csv").read_text(encoding="utf-8")
+    scored = written("cells/**/*")
+    bench("--eval-data", "more.jsonl")
+    assert written("cells/**/*") == scored
+    for clash in ("more=else.jsonl", "test=else.jsonl"):
+        with pytest.raises(UsageError, match="another set named"):
+            bench("--eval-data", clash)
+
+
+def test_validation_leaves_the_test_split_untouched(fresh, monkeypatch):
+    from marl_envs import GameEnv
+
+    played, step = set(), GameEnv.step
+
+    def watched(env, move):
+        played.add(env.options["split"])
+        step(env, move)
+
+    monkeypatch.setattr(GameEnv, "step", watched)
+    app(["bench", "tiny.yaml", "--validation", "--only", "*/grpo"], standalone_mode=False)
+    (cell,) = cells.read_cells(Path("runs/tiny-validation"))
+    assert played == {"train", "validation"} and list(cell.start) == list(cell.final) == ["validation"]
+
+
+@pytest.mark.parametrize("name", built_in())
+def test_built_in_recipes_plan_with_a_token_budget_for_every_cell(name, tmp_path):
+    jobs = list(read_recipe(name).jobs(["*/*/0"]))
+    assert {str(job) for job in jobs} < {step.name for step in plan(jobs, tmp_path, {})}
+    budgets = {(job.environment, job.request["set"]["max_generated_tokens"]) for job in jobs}
+    assert len(budgets) == len({job.environment for job in jobs})
+
+
+GOOD = "environments: [math_hier-v0]\nmethods: [grpo]\n"
+
+
+@pytest.mark.parametrize(
+    ("recipe", "flags", "message"),
+    [
+        ("methods: [grpo]", (), "needs environments"),
+        ("environments: [math_hier-v0\nmethods: [grpo]", (), "line 2"),
+        ("environments: [math]\nmethods: [grpo]", (), "unknown environment 'math'"),
+        ("environments: [math_hier-v0]\nmethods: [grpo, gpro]", (), "unknown algorithm 'gpro'"),
+        ("environments: [math_hier-v0]\nmethods: {../up: {algo: grpo}}", (), "cannot name a folder"),
+        ("environments: {math_hier-v0: {methods: [rema]}}\nmethods: [grpo]", (), "'rema'; choose from grpo"),
+        (GOOD + "seeds: [1, 2]", (), "the number of seeds"),
+        (GOOD + "seed: 1", (), "chooses each cell's seed"),
+        (GOOD + "learning_rat: 1", (), "did you mean learning_rate"),
+        (GOOD + "max_generated_tokens: lots", (), "max_generated_tokens='lots'"),
+        (GOOD + "methods: [rema]", (), "line 3: methods is given twice"),
+        ("environments: [math_hier-v0]\nmethods: [grpo, mine.py:GRPO]", (), "two methods are named GRPO"),
+        (GOOD + "algo: rema", (), "an algo goes under methods"),
+        (GOOD + "policy: {reasner: frozen}", (), "unknown role 'reasner'"),
+        (GOOD + "policy: {reasoner: 3}", (), "policy maps names to text"),
+        (GOOD + "env_arg: {1: 1}", (), "option '1'"),
+        (GOOD + "steps: -1", (), "at least 0"),
+        (GOOD + "eval_data: missing.jsonl", (), "missing.jsonl"),
+        ("environments: [doctor_patient-v0]\nmethods: [magrpo]", (), "no method applies"),
+        (GOOD + "eval_episodes: 0", (), "eval_episodes above 0"),
+        (GOOD, ("--only", "maths"), "no cell matches"),
+        (GOOD, ("--algo", "mine.py:missing"), "defines no 'missing'"),
+        (GOOD, ("--algo", "mine.py:grpo"), "has a method named grpo already"),
+        (GOOD, ("--eval-data", "missing.jsonl"), "missing.jsonl"),
+        (GOOD, ("--validation", "--eval-data", "more.jsonl"), "leave out --eval-data"),
+    ],
+)
+def test_a_bad_recipe_is_refused_before_anything_runs(fresh, recipe, flags, message):
+    Path("bad.yaml").write_text(recipe, encoding="utf-8")
+    with pytest.raises(UsageError, match=message):
+        bench(*flags, recipe="bad.yaml")
+    assert not Path("out").exists()
