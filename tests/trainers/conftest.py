@@ -18,7 +18,7 @@ class Chatter(marl_envs.Game):
     roles = ("left", "right")
 
     def generate(self, rng):
-        return marl_envs.Task(question=f"{rng.randrange(10**6)}", answer="")
+        return marl_envs.Task(question=f"Add {rng.randrange(10**6)}", answer="")
 
     def instructions(self, role):
         return role
