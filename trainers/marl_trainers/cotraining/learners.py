@@ -1,5 +1,6 @@
 """The trainers inside the actors. Each has a run folder of its own, and resumes from its own checkpoint."""
 
+import os
 import pickle
 import time
 from dataclasses import replace
@@ -11,7 +12,7 @@ import torch
 from transformers import TrainerCallback
 
 from marl_agents import Group, Turn
-from marl_agents.teams import read_json
+from marl_agents.teams import read_json, write_json
 from marl_trainers.batches import Example, assign_credit
 from marl_trainers.cotraining.mailbox import Batch, Delivery
 from marl_trainers.experience import Rollout
@@ -27,6 +28,8 @@ class _Learner(MultiAgentGRPOTrainer):
     def learn(self) -> dict[str, Any]:
         """The role's last weights, and how far it got."""
         checkpoint = self._begin((self._stages.folder.path / "config.json").exists())
+        place = {"node": ray.get_runtime_context().get_node_id(), "pid": os.getpid()}
+        write_json(self._stages.folder.path / "actor.json", place)
         steps = self._reinforce(checkpoint).global_step
         return {"weights": self._state(), "steps": steps, "tokens": self._experience.generated_tokens}
 
