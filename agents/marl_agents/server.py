@@ -1,4 +1,4 @@
-"""Any server that speaks OpenAI's chat completions."""
+"""Policies behind an HTTP server, and any server that speaks OpenAI's chat completions."""
 
 import asyncio
 import os
@@ -13,34 +13,40 @@ from marl_agents.policy import AsyncPolicy, Reply, Request, Sampling, with_memor
 from marl_envs import UsageError, from_openai
 
 _OVERFLOW = re.compile(r"context[ _](length|size|window)|maximum context|too many tokens|prompt is too long", re.I)
+MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
+"""What reading a malformed response can raise."""
 _REQUESTS_A_CLIENT = 8  # a client's connection pool takes time quadratic in its size
 
 
-class ServerPolicy(AsyncPolicy):
+def client_options(url: str, sampling: Sampling) -> dict[str, Any]:
+    """The arguments of an `openai` client for this address."""
+    try:
+        address = urlsplit(url)
+        _ = address.port
+    except ValueError as error:
+        raise UsageError(f"{url} is not a valid address: {error}") from None
+    if address.scheme not in ("http", "https") or not address.hostname:
+        raise UsageError(f"{url} is not of the form http://HOST:PORT")
+    return {
+        "base_url": url if address.path.strip("/") else url.rstrip("/") + "/v1",
+        "api_key": os.environ.get("OPENAI_API_KEY") or "none",
+        "timeout": sampling.timeout,
+        "max_retries": sampling.retries,
+    }
+
+
+class RemotePolicy(AsyncPolicy):
     """Asks concurrently, with time-outs and retries. A request that still fails is a fault, not a move.
 
     If the server refuses a whole first wave of requests in a way that no retry can mend, the run stops instead.
     """
 
-    def __init__(self, spec: str, sampling: Sampling) -> None:
-        parts = re.fullmatch(r"openai:(.+?)@(https?://\S+)", spec)
-        if parts is None:
-            raise UsageError(f"{spec!r} is not of the form openai:MODEL@http://HOST:PORT/v1")
-        self.model, self.url, self.sampling = parts[1], parts[2], sampling
-        try:
-            address = urlsplit(self.url)
-            _ = address.port
-        except ValueError as error:
-            raise UsageError(f"{self.url} is not a valid address: {error}") from None
+    def __init__(self, model: str, url: str, sampling: Sampling) -> None:
+        self.model, self.url, self.sampling = model, url, sampling
         self._slots: asyncio.LifoQueue[openai.AsyncOpenAI] = asyncio.LifoQueue()
         for slot in range(sampling.concurrency):
             if slot % _REQUESTS_A_CLIENT == 0:
-                client = openai.AsyncOpenAI(
-                    base_url=self.url if address.path.strip("/") else self.url.rstrip("/") + "/v1",
-                    api_key=os.environ.get("OPENAI_API_KEY") or "none",
-                    timeout=sampling.timeout,
-                    max_retries=sampling.retries,
-                )
+                client = openai.AsyncOpenAI(**client_options(url, sampling))
             self._slots.put_nowait(client)
         self._answered = False
         self._asked = self._refused = 0
@@ -65,6 +71,38 @@ class ServerPolicy(AsyncPolicy):
         return Reply(f"{type(outcome).__name__}: {outcome}", "fault")
 
     async def _ask(self, client: openai.AsyncOpenAI, request: Request) -> Reply | Exception:
+        try:
+            return await self.complete(client, request)
+        except UsageError:
+            raise
+        except openai.APIStatusError as error:
+            return Reply(str(error), "overflow") if _OVERFLOW.search(str(error)) else error
+        except (openai.OpenAIError, *MALFORMED) as error:
+            return error
+
+    async def complete(self, client: openai.AsyncOpenAI, request: Request) -> Reply:
+        raise NotImplementedError
+
+
+async def first_choice(client: openai.AsyncOpenAI, path: str, body: dict[str, Any]) -> dict[str, Any]:
+    # `chat.completions.create` would spend milliseconds on walking the messages through its type hints.
+    response: Any = await client.post(path, body=body, cast_to=object)
+    choice = response["choices"][0]
+    if (reason := choice.get("finish_reason")) in ("abort", "error"):
+        raise ValueError(f"the server ended the reply with {reason!r}")
+    return choice
+
+
+class ServerPolicy(RemotePolicy):
+    """Messages in, text out."""
+
+    def __init__(self, spec: str, sampling: Sampling) -> None:
+        parts = re.fullmatch(r"openai:(.+?)@(https?://\S+)", spec)
+        if parts is None:
+            raise UsageError(f"{spec!r} is not of the form openai:MODEL@http://HOST:PORT/v1")
+        super().__init__(parts[1], parts[2], sampling)
+
+    async def complete(self, client: openai.AsyncOpenAI, request: Request) -> Reply:
         sampling = self.sampling
         body: dict[str, Any] = {
             "model": self.model,
@@ -79,17 +117,8 @@ class ServerPolicy(AsyncPolicy):
             body["seed"] = request.rng.getrandbits(31)
         if sampling.chat_template_kwargs:
             body["chat_template_kwargs"] = dict(sampling.chat_template_kwargs)
-        try:
-            # `chat.completions.create` would spend milliseconds on walking the messages through its type hints.
-            response: Any = await client.post("/chat/completions", body=body, cast_to=object)
-            choice = response["choices"][0]
-            if (reason := choice.get("finish_reason")) in ("abort", "error"):
-                return RuntimeError(f"the server ended the reply with {reason!r}")
-            return Reply(from_openai(choice["message"]), "length" if reason == "length" else "stop")
-        except openai.APIStatusError as error:
-            return Reply(str(error), "overflow") if _OVERFLOW.search(str(error)) else error
-        except (openai.OpenAIError, AttributeError, LookupError, TypeError, ValueError) as error:
-            return error  # a malformed response can raise any of these
+        choice = await first_choice(client, "/chat/completions", body)
+        return Reply(from_openai(choice["message"]), "length" if choice.get("finish_reason") == "length" else "stop")
 
 
 def _is_lasting(error: Exception) -> bool:

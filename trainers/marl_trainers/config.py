@@ -1,5 +1,6 @@
 """The trainer's settings."""
 
+import os
 from dataclasses import MISSING, dataclass, field, fields
 from typing import Any
 
@@ -9,6 +10,7 @@ from trl import GRPOConfig
 
 from marl_envs import UsageError
 from marl_envs.errors import unknown
+from marl_trainers import ranks
 
 # The options that GRPOConfig adds to TrainingArguments and that we carry out. Any other, new ones included, is refused.
 _HONOURED = {
@@ -18,7 +20,7 @@ _HONOURED = {
 }  # fmt: skip
 _REFUSED_TRAINING_ARGUMENTS = {
     "auto_find_batch_size", "batch_eval_metrics", "bf16_full_eval", "data_seed", "dataloader_drop_last",
-    "dataloader_num_workers", "deepspeed", "eval_accumulation_steps", "fp16_full_eval", "fsdp",
+    "dataloader_num_workers", "deepspeed", "eval_accumulation_steps", "fp16_full_eval", "fsdp_config",
     "gradient_accumulation_steps", "ignore_data_skip", "include_num_input_tokens_seen", "label_smoothing_factor",
     "load_best_model_at_end", "metric_for_best_model", "neftune_noise_alpha", "num_train_epochs", "parallelism_config",
     "per_device_eval_batch_size", "push_to_hub", "resume_from_checkpoint", "save_only_model", "torch_compile",
@@ -31,7 +33,16 @@ _INSTEAD = {
     "num_train_epochs": "set max_steps",
     "resume_from_checkpoint": "pass it to train()",
     "disable_dropout": "dropout is always off",
+    "use_vllm": "set rollout_server",
+    "fsdp_config": "fsdp has one layout",
 }
+# What `accelerate launch` may ask for in the environment, and we cannot do.
+_REFUSED_LAUNCH = (
+    "ACCELERATE_USE_DEEPSPEED", "ACCELERATE_USE_MEGATRON_LM", "ACCELERATE_USE_PARALLELISM_CONFIG",
+    "FSDP_RESHARD_AFTER_FORWARD", "FSDP_OFFLOAD_PARAMS", "FSDP_CPU_RAM_EFFICIENT_LOADING",
+    "FSDP_ACTIVATION_CHECKPOINTING",
+)  # fmt: skip
+_SERVER_SETTINGS = ("timeout", "retries", "concurrency")
 _WEIGHTS = ("shared", "lora", "separate")
 ROLE_SETTINGS = ("temperature", "max_completion_length", "chat_template_kwargs")
 
@@ -60,6 +71,8 @@ class MultiAgentGRPOConfig(GRPOConfig):
     use_bias_correction_kl: bool = False
     ddp_timeout: int = 86400
     """The other processes wait this many seconds while the first warm-starts and evaluates."""
+    fsdp: bool | None = None
+    """Shard master weights and the optimiser's state over the processes. An FSDP config of `accelerate` sets it."""
 
     max_generated_tokens: int | None = None
     """End RL when the rollouts have generated this many tokens, which compares samplers at an equal cost."""
@@ -72,7 +85,8 @@ class MultiAgentGRPOConfig(GRPOConfig):
     memory_kwargs: dict[str, Any] = field(default_factory=dict)
     """Fields of `marl_agents.memory.MemorySettings`."""
     importance_cap: float | None = None
-    """Weigh each token by min(p_now / p_sampler, cap), for turns that other weights or another engine drew."""
+    """Weigh each token by min(p_now / p_sampler, cap), for turns that other weights or another engine drew.
+    With a `rollout_server` it is 2 by default."""
     lora_rank: int = 16
     roles: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By role, its own `temperature`, `max_completion_length` or `chat_template_kwargs`."""
@@ -95,6 +109,8 @@ class MultiAgentGRPOConfig(GRPOConfig):
     """By role: its actor's `num_gpus`, `num_cpus` and custom resources."""
     rollout_server: str | None = None
     """The address of a vLLM server that draws the training rollouts."""
+    server_kwargs: dict[str, Any] = field(default_factory=dict)
+    """`timeout`, `retries` and `concurrency`, for the `rollout_server` and for roles that a server plays."""
 
     warm_start_steps: int | None = None
     """Supervised steps on scripted play before RL. 0 skips the warm start."""
@@ -111,6 +127,9 @@ class MultiAgentGRPOConfig(GRPOConfig):
         self._refuse_unsupported()
         self._check_ranges()
         self.use_cpu: bool = self.use_cpu or not torch.accelerator.is_available()
+        if self.use_cpu and self.ddp_backend in (None, "gloo"):
+            ranks.join_on_cpu(self.ddp_timeout)
+        self._follow_launcher()
         if self.gradient_checkpointing is None and getattr(self, "activation_checkpointing", None) is None:
             renamed = hasattr(self, "activation_checkpointing")
             setattr(self, "activation_checkpointing" if renamed else "gradient_checkpointing", False)
@@ -124,7 +143,8 @@ class MultiAgentGRPOConfig(GRPOConfig):
         # The base classes need numbers, so they validate stand-ins for what is still to be chosen.
         undecided = {"per_device_train_batch_size": size, "max_steps": self.max_steps, "bf16": self.bf16}
         undecided["num_generations"] = self.num_generations
-        self.num_generations = self.num_generations or 2
+        undecided |= {"fsdp": self.fsdp, "fsdp_config": None}
+        self.fsdp, self.num_generations = None, self.num_generations or 2
         self.per_device_train_batch_size, self.max_steps = self.num_generations, self.max_steps or 1
         undecided["per_device_eval_batch_size"] = self.per_device_eval_batch_size
         self.per_device_eval_batch_size: int = self.num_generations
@@ -137,6 +157,18 @@ class MultiAgentGRPOConfig(GRPOConfig):
             raise UsageError(str(error)) from error
         for name, value in (undecided | {"generation_batch_size": None, "pad_to_multiple_of": None}).items():
             setattr(self, name, value)
+
+    def _follow_launcher(self) -> None:
+        for name in _REFUSED_LAUNCH:
+            if (value := os.environ.get(name, "false")).lower() != "false":
+                raise UsageError(f"the launcher's {name}={value} is not supported; turn it off in accelerate's config")
+        if os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true":
+            self.fsdp = True
+        precision = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+        if precision not in ("no", "bf16", "fp16"):
+            raise UsageError(f"the launcher's mixed_precision={precision} is not supported")
+        if precision != "no":
+            setattr(self, precision, True)
 
     def _refuse_unsupported(self) -> None:
         inherited = {option.name for option in fields(TrainingArguments)}
@@ -164,8 +196,11 @@ class MultiAgentGRPOConfig(GRPOConfig):
             raise unknown("weights", self.weights, _WEIGHTS)
         if self.eval_split not in ("test", "validation"):
             raise unknown("eval_split", self.eval_split, ("test", "validation"))
-        if self.importance_cap is not None and self.num_iterations > 1:
-            raise UsageError("importance_cap needs num_iterations=1")
+        if (self.importance_cap is not None or self.rollout_server) and self.num_iterations > 1:
+            raise UsageError(f"{'rollout_server' if self.rollout_server else 'importance_cap'} needs num_iterations=1")
+        for name in self.server_kwargs:
+            if name not in _SERVER_SETTINGS:
+                raise unknown("server setting", name, _SERVER_SETTINGS)
         for settings in self.roles.values():
             for name in settings:
                 if name not in ROLE_SETTINGS:

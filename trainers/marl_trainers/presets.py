@@ -30,6 +30,7 @@ ENDLESS = 10**6
 """The steps of a run that something else ends."""
 _ADAPTER_RATE = 5
 _RECALL_SHARE = 0.25
+_SERVER_CAP = 2.0
 _LONG_EPISODE = 128  # tokens
 
 
@@ -59,6 +60,8 @@ def with_presets(
     if adapters or args.weights == "lora":
         preset["learning_rate"] *= _ADAPTER_RATE
         preset["warm_start_learning_rate"] *= 1 if size == "tiny" else _ADAPTER_RATE
+    if args.rollout_server:
+        preset["importance_cap"] = _SERVER_CAP
     if all(base.warmed for base in bases):
         preset["warm_start_steps"] = 0
     args = _filled(args, preset)

@@ -1,10 +1,16 @@
 """What data-parallel processes tell each other. In a single process these do nothing."""
 
-from collections.abc import Sequence
+import io
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+
+from marl_envs import UsageError
 
 T = TypeVar("T")
 
@@ -17,6 +23,12 @@ def count() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
+def join_on_cpu(timeout: int) -> None:
+    """Join the launcher's processes. On a CPU, `transformers` would do it with no regard to `ddp_timeout`."""
+    if "TORCHELASTIC_RUN_ID" in os.environ and not dist.is_initialized():
+        dist.init_process_group("gloo", timeout=timedelta(seconds=timeout))
+
+
 def gathered(value: T) -> list[T]:
     """Every process's value, by rank. It also waits for them all."""
     values: list[Any] = [value] * count()
@@ -25,18 +37,39 @@ def gathered(value: T) -> list[T]:
     return values
 
 
-def sum_gradients(parameters: Sequence[torch.nn.Parameter]) -> None:
-    """A parameter that no process has a gradient for keeps none, so that the optimiser leaves it alone.
+def state_of_first(state: dict[str, Any]) -> dict[str, Any]:
+    """The first process's tensors and plain values, on the CPU: a plain pickle would name that process's GPU."""
+    file = io.BytesIO()
+    if rank() == 0:
+        torch.save(state, file)
+    return torch.load(io.BytesIO(gathered(file.getvalue())[0]), map_location="cpu", weights_only=True)
 
-    DDP's own hooks would need every process to run the same parameters, the same number of times.
-    """
-    if count() == 1:
-        return
+
+@contextmanager
+def together() -> Iterator[None]:
+    """For work with no collectives in it. All processes leave at once, and a mistake in one is raised in all."""
+    try:
+        yield
+    except UsageError as error:
+        gathered(str(error))
+        raise
+    if mistake := next(filter(None, gathered("")), None):
+        raise UsageError(mistake)
+
+
+def with_gradients(parameters: Sequence[torch.nn.Parameter]) -> Iterator[torch.nn.Parameter]:
+    """Those that any process has a gradient for, each with one here too. The optimiser leaves the others alone."""
     used = map(any, zip(*gathered([parameter.grad is not None for parameter in parameters]), strict=True))
-    pending = []
     for parameter, anywhere in zip(parameters, used, strict=True):
         if anywhere:
-            parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad.contiguous()
-            pending.append(dist.all_reduce(parameter.grad, async_op=True))
-    for work in filter(None, pending):
-        work.wait()
+            own = parameter.grad
+            parameter.grad = torch.zeros_like(parameter, dtype=torch.float32) if own is None else own.contiguous()
+            yield parameter
+
+
+def sum_gradients(parameters: Sequence[torch.nn.Parameter]) -> None:
+    """DDP's own hooks would need every process to run the same parameters, the same number of times."""
+    if count() > 1:
+        for work in [dist.all_reduce(parameter.grad, async_op=True) for parameter in with_gradients(parameters)]:
+            assert work is not None
+            work.wait()

@@ -155,7 +155,7 @@ class Roster:
         loader = PolicyLoader(self.env)
         for role, spec in self.specs.items():
             if role not in self.local:
-                own = self.args.roles.get(role, {})
+                own = self.args.server_kwargs | self.args.roles.get(role, {})
                 sampled[role] = loader.load(spec, role, {"temperature": self.args.temperature} | own)
                 greedy[role] = loader.load(spec, role, own | {"temperature": 0})
         return sampled, greedy

@@ -17,7 +17,7 @@ _OURS = ("config.json", "result.json", "curve.png", "base", "start", "final", "r
 _PACKAGES = ("marl-envs", "torch", "transformers", "trl", "peft", "pettingzoo", "math-verify")
 # What a resumed run may change: how long it goes on, where it runs, and what it reports.
 _FREE = (
-    "max_generated_tokens", "ray_", "local_rank", "rollout_server",
+    "max_generated_tokens", "ray_", "local_rank", "rollout_server", "server_kwargs", "ddp_",
     "max_steps", "output_dir", "run_name", "disable_tqdm", "report_to", "use_cpu", "micro_batch_tokens", "bf16",
     "eval_steps", "eval_strategy", "do_eval", "logging_", "log_", "save_", "dataloader_", "activation_checkpointing",
     "gradient_checkpointing",

@@ -24,6 +24,7 @@ from marl_trainers.loading import Base
 from marl_trainers.roster import Roster
 from marl_trainers.run_folder import RunFolder
 from marl_trainers.samplers import batched
+from marl_trainers.serving import RolloutServer
 from marl_trainers.warm_start import warm_start
 
 _GENERATED_OPENINGS = 256
@@ -42,24 +43,28 @@ class Stages:
         self.writes = ranks.rank() == 0
         """The first process scores, warm-starts and keeps the run folder."""
 
-    def begin(self, resume: str | bool | None) -> Path | None:
+    def begin(self, resume: str | bool | None, server: RolloutServer | None) -> Path | None:
         """Bring the weights to where RL starts, and return the checkpoint to go on from, if any."""
         folder, roster = self.folder, self.roster
-        if resume:
-            folder.check_same(self._config)
-        else:
-            folder.check_unused()
-        checkpoint = self._checkpoint(resume)
-        ranks.gathered(None)  # all processes have looked before the first writes
+        with ranks.together():  # all processes look before the first writes
+            if resume:
+                folder.check_same(self._config)
+            else:
+                folder.check_unused()
+            checkpoint = self._checkpoint(resume)
+        if server is not None:
+            server.check()
         fresh = False
-        if self.writes:
-            self._check_inputs()
-            folder.write_config(self._config)
-            fresh = not folder.start.exists()
-            folder.rewind(None if fresh else checkpoint or folder.start)
-            if fresh:
-                self._prepare_start()
-        ranks.gathered(None)
+        with ranks.together():
+            if self.writes:
+                self._check_inputs()
+                folder.write_config(self._config)
+                fresh = not folder.start.exists()
+                folder.rewind(None if fresh else checkpoint or folder.start)
+                if fresh:
+                    self._prepare_start()
+        if not all(ranks.gathered(folder.start.is_dir())):
+            raise UsageError(f"every process must see the run folder {folder.path}; put it on a shared file system")
         if not fresh:
             if roster.keeps_base:
                 roster.weights.of(roster.trained[0]).load_base(folder.base)
@@ -80,9 +85,9 @@ class Stages:
         return {name: summary[name] for name in ("success", "score", "turns", "faults") if summary[name] is not None}
 
     def finish(self, steps: int, tokens: int) -> dict[str, Any]:
-        if self.writes:
-            self._write_result(steps, tokens)
-        ranks.gathered(None)
+        with ranks.together():
+            if self.writes:
+                self._write_result(steps, tokens)
         return read_json(self.folder.path / "result.json")
 
     def _write_result(self, steps: int, tokens: int) -> None:

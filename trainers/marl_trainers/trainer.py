@@ -29,6 +29,8 @@ from marl_trainers.cotraining.driver import Driver
 from marl_trainers.experience import Experience, Rollout
 from marl_trainers.holdout import hold_out, name_sets
 from marl_trainers.roster import Roster
+from marl_trainers.serving import RolloutServer
+from marl_trainers.sharding import Shards, check_shardable
 from marl_trainers.stages import Stages, step_of
 from marl_trainers.trl_bridge import TRLBridge
 
@@ -96,9 +98,9 @@ class MultiAgentGRPOTrainer(TRLBridge):
             "model": {role: _name(own) for role, own in model.items()} if isinstance(model, Mapping) else _name(model),
             "policies": {role: _name(spec) for role, spec in self._roster.specs.items()},
             "eval_data": {name: _name(source) for name, source in sets.items()},
+            "processes": ranks.count(),
         }
         self._stages = Stages(self._roster, self._holdout, self.args, experiment)
-        self._experience = Experience(self.algorithm, self._roster)
         self._driver: Driver | None = None
         if self.algorithm.schedule is not None:
             if any(optimizers):
@@ -108,6 +110,10 @@ class MultiAgentGRPOTrainer(TRLBridge):
             )
         elif args.ray_address or args.ray_resources:
             raise UsageError("ray_address and ray_resources are for co-training, as with the algorithm mrlx")
+        if args.fsdp:
+            check_shardable(self._roster, optimizers)
+        self._server = RolloutServer(args.rollout_server, self._roster) if args.rollout_server else None
+        self._experience = Experience(self.algorithm, self._roster, self._server)
         self._examples: list[Example] = []
         self._marks: dict[str, Any] = {}
         """Noted in each checkpoint's `progress.json`."""
@@ -124,7 +130,10 @@ class MultiAgentGRPOTrainer(TRLBridge):
         return output
 
     def _begin(self, resume: str | bool | None) -> Path | None:
-        checkpoint = self._stages.begin(resume)
+        checkpoint = self._stages.begin(resume, self._server)
+        self._experience.align_signals()
+        if self.args.fsdp and self._shards is None:
+            self._shards = Shards(self._roster)
         roster, embeds = self._roster, any(signal.embeds for signal in self._experience.signals.values())
         # A frozen role with weights of its own needs no copy to stay as it is.
         if self.beta or embeds or (roster.frozen and self.args.weights == "shared"):
@@ -159,7 +168,6 @@ class MultiAgentGRPOTrainer(TRLBridge):
         rolled = time.perf_counter()
         loss = self._backward(self._examples)
         self.record({"time/rollout": rolled - began, "time/update": time.perf_counter() - rolled})
-        self.pool_metrics()
         if self._experience.spent and reuse == self.args.num_iterations - 1:
             self._stop(self.control)
         return loss * ranks.count()  # the trainer logs the mean over processes
@@ -171,7 +179,9 @@ class MultiAgentGRPOTrainer(TRLBridge):
 
     def evaluate(self, *_: Any, metric_key_prefix: str = "eval", **__: Any) -> dict[str, float]:
         """Greedy success on the validation split."""
-        metrics = {f"{metric_key_prefix}_{name}": value for name, value in self._stages.validate().items()}
+        with ranks.together():
+            scores = self._stages.validate()
+        metrics = {f"{metric_key_prefix}_{name}": value for name, value in ranks.gathered(scores)[0].items()}
         if metrics:
             training = self.model.training
             self.model.eval()
@@ -219,7 +229,11 @@ class MultiAgentGRPOTrainer(TRLBridge):
             return
         self.record(metrics)
         idle = not any(example.advantage for example in examples) and metrics.get("tied_groups", 1) == 1
-        if idle and not self._warned_of_ties:
+        if metrics["faults"] and not groups:
+            logger.warning(
+                "step %d has nothing to learn from: servers' faults left no group", self.state.global_step + 1
+            )
+        elif idle and not self._warned_of_ties:
             self._warned_of_ties = True
             logger.warning(
                 "step %d has nothing to learn from: in every group, all episodes earned the same. If they all fail, "
@@ -243,17 +257,21 @@ class MultiAgentGRPOTrainer(TRLBridge):
 
     def _backward(self, examples: Sequence[Example]) -> torch.Tensor:
         """Leave the batch's gradient on the parameters. A role with nothing to learn leaves none, not zeros."""
-        parameters = self._roster.weights.trained
+        parameters = self._shards.masters if self._shards else self._roster.weights.trained
         loss = torch.zeros((), device=self.args.device)
         self.model.train()
         for role in self._roster.trained:
             # Set aside what earlier roles left on shared weights, to measure this role's gradient alone.
             earlier = [parameter.grad for parameter in parameters]
-            self.model.zero_grad()
+            for parameter in parameters:
+                parameter.grad = None
             loss += self._role_backward(
                 role, [e for e in examples if e.turn.role == role and (e.advantage or self.beta)]
             )
-            ranks.sum_gradients(parameters)
+            if self._shards:
+                self._shards.sum_gradients()
+            else:
+                ranks.sum_gradients(parameters)
             norm = torch.nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
             scale = self.accelerator.scaler.get_scale() if self.accelerator.scaler else 1.0
             self.record({f"{role}/grad_norm": norm.item() / scale})

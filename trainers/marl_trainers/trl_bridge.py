@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.utils import patch_environment
 from datasets import Dataset
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, ProgressCallback, Trainer
@@ -19,6 +20,7 @@ from trl.trainer.utils import disable_dropout_in_model
 from marl_trainers import ranks
 from marl_trainers.batches import Example
 from marl_trainers.config import MultiAgentGRPOConfig
+from marl_trainers.sharding import Shards
 
 
 def _unused_reward(**_: Any) -> list[float]:
@@ -51,14 +53,17 @@ class TRLBridge(GRPOTrainer):
         own.beta, own.model_init_kwargs, own.generation_batch_size = 0.0, None, args.per_device_train_batch_size
         own.generation_batch_size *= args.world_size
         first, *others = getattr(model, "members", [model])
-        super().__init__(first, _unused_reward, own, rows, rows, tokenizer, **kwargs)
+        own.fsdp = None  # `Shards` does it: the stock wrapping would run collectives in every pass
+        with patch_environment(accelerate_use_fsdp="false"):
+            super().__init__(first, _unused_reward, own, rows, rows, tokenizer, **kwargs)
         for other in others:
             disable_dropout_in_model(other.to(own.device))
         self.model = self.model_wrapped = model
         self.beta = own.beta = args.beta
-        own.model_init_kwargs, own.generation_batch_size = args.model_init_kwargs, None
+        own.model_init_kwargs, own.generation_batch_size, own.fsdp = args.model_init_kwargs, None, args.fsdp
         self.current_gradient_accumulation_steps = 1
         self._staging: Path | None = None
+        self._shards: Shards | None = None
         self.remove_callback(PrinterCallback)
         self.remove_callback(ProgressCallback)
 
@@ -72,13 +77,39 @@ class TRLBridge(GRPOTrainer):
         for name, value in metrics.items():
             self._metrics["train"][name].append(float(value))
 
-    def pool_metrics(self) -> None:
-        """Give every process the values of all, before they are logged."""
-        if ranks.count() > 1:
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        """Every process logs the means over all of them."""
+        if ranks.count() > 1 and self.model.training:
             shares = ranks.gathered(dict(self._metrics["train"]))
             self._metrics["train"].clear()
             for name, values in (item for share in shares for item in share.items()):
                 self._metrics["train"][name] += values
+        super().log(logs, start_time)
+
+    def _wrap_model(self, model: Any, *args: Any, **kwargs: Any) -> Any:
+        """What the loop clips and zeroes. Given the model itself, it would add DDP, and with it a second gradient."""
+        if ranks.count() == 1:
+            return model
+        return torch.nn.ParameterList(self._shards.masters if self._shards else self.model.parameters())
+
+    def create_optimizer(self, *args: Any, **kwargs: Any) -> Any:
+        new = self.optimizer is None
+        optimizer = super().create_optimizer(*args, **kwargs)
+        if self._shards and new:
+            self._shards.take_over(optimizer)
+        return optimizer
+
+    def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
+        if self._shards:
+            self._shards.save(Path(output_dir), optimizer=self.optimizer, scheduler=self.lr_scheduler)
+        else:
+            super()._save_optimizer_and_scheduler(output_dir)
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        if self._shards and checkpoint:
+            self._shards.load(Path(checkpoint), optimizer=self.optimizer, scheduler=self.lr_scheduler)
+        else:
+            super()._load_optimizer_and_scheduler(checkpoint)
 
     def clipped_loss(
         self,
