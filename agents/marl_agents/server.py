@@ -76,7 +76,8 @@ class RemotePolicy(AsyncPolicy):
         except UsageError:
             raise
         except openai.APIStatusError as error:
-            return Reply(str(error), "overflow") if _OVERFLOW.search(str(error)) else error
+            # When all its requests together fill its cache, llama.cpp speaks of the context too, but with a 500.
+            return Reply(str(error), "overflow") if error.status_code < 500 and _OVERFLOW.search(str(error)) else error
         except (openai.OpenAIError, *MALFORMED) as error:
             return error
 
@@ -84,9 +85,12 @@ class RemotePolicy(AsyncPolicy):
         raise NotImplementedError
 
 
-async def first_choice(client: openai.AsyncOpenAI, path: str, body: dict[str, Any]) -> dict[str, Any]:
+async def post(client: openai.AsyncOpenAI, path: str, body: dict[str, Any]) -> Any:
     # `chat.completions.create` would spend milliseconds on walking the messages through its type hints.
-    response: Any = await client.post(path, body=body, cast_to=object)
+    return await client.post(path, body=body, cast_to=object)
+
+
+def first_choice(response: Any) -> dict[str, Any]:
     choice = response["choices"][0]
     if (reason := choice.get("finish_reason")) in ("abort", "error"):
         raise ValueError(f"the server ended the reply with {reason!r}")
@@ -94,31 +98,59 @@ async def first_choice(client: openai.AsyncOpenAI, path: str, body: dict[str, An
 
 
 class ServerPolicy(RemotePolicy):
-    """Messages in, text out."""
+    """Messages in, text out. llama.cpp's server, known by its first response, needs requests of its own."""
 
     def __init__(self, spec: str, sampling: Sampling) -> None:
         parts = re.fullmatch(r"openai:(.+?)@(https?://\S+)", spec)
         if parts is None:
             raise UsageError(f"{spec!r} is not of the form openai:MODEL@http://HOST:PORT/v1")
         super().__init__(parts[1], parts[2], sampling)
+        self._llama = False
+        self._native_tools = True
 
     async def complete(self, client: openai.AsyncOpenAI, request: Request) -> Reply:
+        seed = request.rng.getrandbits(31) if self.sampling.temperature else None
+        response = await post(client, "/chat/completions", body := self._body(request, seed))
+        if "timings" in response:
+            if not self._llama:
+                self._native_tools, self._llama = await self._renders_tools(client), True
+            if (fitting := self._body(request, seed)) != body:
+                response = await post(client, "/chat/completions", fitting)
+        choice = first_choice(response)
+        return Reply(from_openai(choice["message"]), "length" if choice.get("finish_reason") == "length" else "stop")
+
+    def _body(self, request: Request, seed: int | None) -> dict[str, Any]:
         sampling = self.sampling
         body: dict[str, Any] = {
             "model": self.model,
             "temperature": sampling.temperature,
             "max_tokens": sampling.max_completion_length,
-            **request.env.openai_request(),
         }
-        body["messages"] = list(with_memory(body["messages"], request.memory))
+        if self._native_tools:
+            body |= (chat := request.env.openai_request()) | {"messages": with_memory(chat["messages"], request.memory)}
+        else:
+            body |= request.observation
         if sampling.top_p < 1:
             body["top_p"] = sampling.top_p
         if sampling.temperature:
-            body["seed"] = request.rng.getrandbits(31)
+            body["seed"] = seed
+            if self._llama:  # it would cut the distribution three ways, and other servers refuse these fields
+                body |= {"top_p": sampling.top_p, "top_k": 0, "min_p": 0}
         if sampling.chat_template_kwargs:
             body["chat_template_kwargs"] = dict(sampling.chat_template_kwargs)
-        choice = await first_choice(client, "/chat/completions", body)
-        return Reply(from_openai(choice["message"]), "length" if choice.get("finish_reason") == "length" else "stop")
+        return body
+
+    async def _renders_tools(self, client: openai.AsyncOpenAI) -> bool:
+        """If a model's template has no place for tools, llama.cpp silently drops the schemas and all earlier calls."""
+        tool = {"name": "marl_probe", "description": "", "parameters": {"type": "object", "properties": {}}}
+        chat = {"messages": [{"role": "user", "content": "?"}], "tools": [{"type": "function", "function": tool}]}
+        root = str(client.base_url).rstrip("/").removesuffix("/v1")
+        try:
+            return (
+                "marl_probe" in (await post(client, f"{root}/apply-template", {"model": self.model, **chat}))["prompt"]
+            )
+        except openai.APIStatusError:
+            return False  # behind a proxy, perhaps; tools as text suit any template
 
 
 def _is_lasting(error: Exception) -> bool:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import openai
 
 from marl_agents.policy import Reply, Request, Sampling
-from marl_agents.server import RemotePolicy, first_choice
+from marl_agents.server import RemotePolicy, first_choice, post
 
 if TYPE_CHECKING:
     from marl_agents.local.policy import LocalPolicy
@@ -42,7 +42,7 @@ class TokenPolicy(RemotePolicy):
             "return_token_ids": True,
             **PLAIN_SAMPLING,
         }
-        choice = await first_choice(client, "/completions", body)
+        choice = first_choice(await post(client, "/completions", body))
         ids, logprobs = tuple(choice["token_ids"]), tuple(choice["logprobs"]["token_logprobs"])
         stopped = ids[-1] in codec.stop_ids
         if tuple(choice["prompt_token_ids"]) != prompt:

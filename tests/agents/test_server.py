@@ -10,6 +10,7 @@ from marl_envs.core.moves import parse_move
 from support import chat_server, completion
 
 RIGHT = completion("\\boxed{1}")
+FULL_CACHE = 500, {"error": {"message": "Context size has been exceeded."}}
 
 
 def run(answer, tasks=8, **sampling):
@@ -46,7 +47,7 @@ def test_a_passing_failure_is_retried(failure):
 
 
 @pytest.mark.parametrize(
-    "failure", [(500, {}), (400, {}), (200, {"choices": []}), (200, "text"), None, "slow"], ids=str
+    "failure", [(500, {}), (400, {}), (200, {"choices": []}), (200, "text"), FULL_CACHE, None, "slow"], ids=str
 )
 def test_a_fault_is_counted_apart_and_not_scored(failure):
     def answer(body):
@@ -67,6 +68,23 @@ def test_native_tool_calls_are_accepted():
     call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": '{"a": 1}'}}
     (episode,) = run(lambda _: completion(None, "tool_calls", tool_calls=[call]), tasks=1).episodes
     assert [(call.name, call.arguments) for call in parse_move(episode.turns[0].text).calls] == [("f", {"a": 1})]
+
+
+@pytest.mark.parametrize("renders_tools", [True, False])
+def test_llama_cpp_samples_plainly_and_gets_tools_in_a_form_that_its_template_shows(renders_tools):
+    def answer(body):
+        if "max_tokens" not in body:  # /apply-template
+            return 200, {"prompt": str(body["tools"]) if renders_tools else "?"}
+        bodies.append(body)
+        return 200, completion("plain" if body.get("top_k") == 0 else "cut")[1] | {"timings": {}}
+
+    env, bodies = make("deep_research-v0", level=0, solo=True, max_turns=3), []
+    with chat_server(answer) as spec:
+        (episode,) = evaluate(env, load_policies(env, spec, sampling={"temperature": 0.7}), 1).episodes
+    assert {turn.text for turn in episode.turns} == {"plain"} and len(bodies) == len(episode.turns) + 1
+    assert (bodies[-1]["top_p"], bodies[-1]["min_p"]) == (1, 0) and "top_k" not in bodies[0]
+    assert ("tools" in bodies[-1]) == renders_tools
+    assert ('"parameters"' in bodies[-1]["messages"][0]["content"]) != renders_tools
 
 
 def test_an_overflow_fails_the_episode_unless_it_is_the_first_prompt(env):
