@@ -1,0 +1,79 @@
+"""A submission's marks, and their three forms: text, Gradescope's results.json, and a row of a CSV file."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from marl_bench.grading.rubric import Check
+from marl_bench.report import Table, csv
+
+_NOT_RUN = "not run"
+
+
+@dataclass(frozen=True)
+class Mark:
+    check: Check
+    fault: str | None
+
+    @property
+    def points(self) -> int:
+        return self.check.points if self.fault is None else 0
+
+    @property
+    def feedback(self) -> str:
+        return (self.fault or "") if self.fault in (None, _NOT_RUN) else f"{self.fault}\nHint: {self.check.hint}"
+
+
+@dataclass(frozen=True)
+class Grade:
+    marks: tuple[Mark, ...]
+    notes: tuple[str, ...]
+    """What went wrong while the file was read and run, before any check."""
+
+    @classmethod
+    def nothing(cls, checks: Iterable[Check], why: str) -> Self:
+        return cls(tuple(Mark(check, _NOT_RUN) for check in checks), (why,))
+
+    @property
+    def score(self) -> int:
+        return sum(mark.points for mark in self.marks)
+
+    @property
+    def possible(self) -> int:
+        return sum(mark.check.points for mark in self.marks)
+
+
+def as_text(grade: Grade, seed: int) -> str:
+    lines = [f"note: {note}" for note in grade.notes]
+    for mark in grade.marks:
+        lines.append(f"{mark.points:>3}/{mark.check.points:<3} {mark.check.name}")
+        lines += [f"{'':8}{line}" for line in mark.feedback.splitlines()]
+    return "\n".join([*lines, f"Score: {grade.score}/{grade.possible} (seed {seed})"])
+
+
+def as_gradescope(grade: Grade, seed: int) -> str:
+    tests = [
+        {
+            "name": mark.check.name,
+            "score": mark.points,
+            "max_score": mark.check.points,
+            "status": "passed" if mark.fault is None else "failed",
+            "output": mark.feedback,
+        }
+        for mark in grade.marks
+    ]
+    output = "\n".join([*grade.notes, f"Graded with seed {seed}."])
+    formats = {"output_format": "text", "test_output_format": "text"}  # a student's text must not become HTML
+    return json.dumps({"score": grade.score, "output": output, **formats, "tests": tests}, indent=2) + "\n"
+
+
+def as_csv(grades: Mapping[str, Grade], seed: int) -> str:
+    """A row a submission. It begins with a byte-order mark, without which Excel misreads students' names."""
+    names = [mark.check.name for mark in next(iter(grades.values())).marks]
+    rows: list[list[str | int]] = []
+    for name, grade in grades.items():
+        faults = (f"{mark.check.name}: {mark.fault}" for mark in grade.marks if mark.fault not in (None, _NOT_RUN))
+        notes = " | ".join([*grade.notes, *faults])
+        rows.append([name, grade.score, grade.possible, *(mark.points for mark in grade.marks), seed, notes])
+    return "\ufeff" + csv(Table("Grades", ["submission", "score", "max_score", *names, "seed", "notes"], rows))
