@@ -47,7 +47,7 @@ def test_greedy_rollouts_equal_uncached_generation(kind, cache_bytes, tokenizer,
 
 
 def test_bfloat16_decoding_follows_new_weights_after_a_release(tokenizer, monkeypatch):
-    monkeypatch.setattr(stores, "_PACKED_SIZES", range(10**7))
+    monkeypatch.setitem(stores._PACKED_SIZES, "cpu", range(10**7))
     model = small_model(tokenizer, "qwen2")
     policies = team(model, tokenizer, temperature=1.0)
     for seed in (1, 2):

@@ -156,5 +156,8 @@ def _flex_kernel(on_gpu: bool) -> Any:
 
 def _flex(plan: Plan, queries: torch.Tensor, seen: Pair) -> torch.Tensor:
     inputs = (each.transpose(0, 1)[None] for each in (queries, *seen))
-    output = _flex_kernel(queries.is_cuda)(*inputs, block_mask=plan.block_mask, scale=1.0, enable_gqa=True)
+    kernel = _flex_kernel(queries.is_cuda)
+    # Gradients, trunks and short rows each compile anew. After the default 8 times it would run uncompiled.
+    with torch._dynamo.config.patch(recompile_limit=64):
+        output = kernel(*inputs, block_mask=plan.block_mask, scale=1.0, enable_gqa=True)
     return output.squeeze(0).transpose(0, 1)

@@ -58,7 +58,7 @@ class Decoder:
         dtype = forward.compute_dtype(self._model)
         budget = _CACHE_BYTES // (self._values_a_token * dtype.itemsize)
         if self._packed is None and self._trees and PackedWeights.suit(self._model, dtype):
-            self._packed = PackedWeights(self._model)
+            self._packed = PackedWeights(self._model, dtype)
         for batch, tokens in self._batches(sorted(drafts, key=lambda draft: draft.prompt), budget):
             if len(self._tree) + tokens > budget:
                 prompts = {draft.prompt for draft in batch}

@@ -36,8 +36,9 @@ def tuned_for_cuda(device: torch.device) -> bool:
     return device.type == "cuda" and not os.environ.get("MARL_PLAIN_CUDA")
 
 
-def _takes_flex(device: torch.device) -> bool:
-    return tuned_for_cuda(device) and importlib.util.find_spec("triton") is not None
+def _takes_flex(device: torch.device, depth: int) -> bool:
+    """Its kernels need Triton, and heads at least 16 deep."""
+    return tuned_for_cuda(device) and depth >= 16 and importlib.util.find_spec("triton") is not None
 
 
 def make_plan(
@@ -71,11 +72,11 @@ def make_plan(
         ids = [tree.tokens[node] for node in nodes[order].tolist()]
         return Plan(*map(tensor, (ids, nodes[order], row.positions[order], np.argsort(order)[wanted])), store)
 
-    if not cached and _takes_flex(device):
+    heads, depth = key_shape(model)
+    if not cached and _takes_flex(device, depth):
         plan = in_order(np.arange(len(nodes)))
         plan.block_mask = _block_mask(runs, len(tree), device)
         return plan
-    heads, depth = key_shape(model)
     groups = model.config.num_attention_heads // heads
     most = np.inf if few_shapes else _BUCKET_VALUES["cpu" if device.type == "cpu" else "other"]
     buckets = blocks.make_buckets(row, groups, depth, most / heads, per_octave)

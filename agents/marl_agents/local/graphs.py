@@ -21,7 +21,7 @@ def _capture(step: Replay, pool: Any) -> Replay:
             step()  # the libraries set up their workspaces, which they cannot do during a capture
         torch.cuda.current_stream().wait_stream(stream)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, pool=pool):
+        with torch.cuda.graph(graph, pool=pool, capture_error_mode="thread_local"):  # others, like NCCL's, go on
             output = step()
 
     def replay() -> torch.Tensor:

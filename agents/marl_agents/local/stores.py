@@ -9,7 +9,8 @@ import torch
 
 from marl_agents.local.attention import Pair
 
-_PACKED_SIZES = range(10**7, 10**9)  # in parameters: smaller models gain nothing, and each role has its own copy
+# In parameters. On a CPU smaller models gain nothing, and each role has its own copy.
+_PACKED_SIZES = {"cpu": range(10**7, 10**9), "cuda": range(4 * 10**9)}
 
 
 class Cache:
@@ -81,20 +82,24 @@ class _Branches:
 
 
 class PackedWeights:
-    """bfloat16 copies of the linear layers, laid out as a CPU's matrix library reads them.
+    """16-bit copies of the linear layers, in the form that decodes fastest.
 
-    Otherwise it lays each weight out anew for every token, which takes as long as the product.
+    Without them, for every token, a CPU's matrix library lays each weight out anew and a CUDA graph casts it again.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, dtype: torch.dtype) -> None:
         plain = (m for m in model.modules() if type(m) is torch.nn.Linear and "forward" not in vars(m))
-        self._forwards = {layer: partial(self._forward, layer) for layer in plain}
+        self._forwards, self._dtype = {layer: partial(self._forward, layer) for layer in plain}, dtype
         self._packed: dict[torch.nn.Linear, tuple[torch.Tensor, torch.Tensor | None]] = {}
 
     @staticmethod
     def suit(model: Any, dtype: torch.dtype) -> bool:
-        on_cpu = model.device.type == "cpu" and dtype == torch.bfloat16 and torch.backends.mkldnn.is_available()
-        return on_cpu and torch.ops.mkldnn._is_mkldnn_bf16_supported() and model.num_parameters() in _PACKED_SIZES
+        device = model.device.type
+        if device == "cpu":
+            helps = dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported()
+        else:
+            helps = dtype != model.dtype
+        return helps and model.num_parameters() in _PACKED_SIZES.get(device, ())
 
     @contextmanager
     def in_place(self) -> Iterator[None]:
@@ -108,6 +113,8 @@ class PackedWeights:
 
     def _forward(self, layer: torch.nn.Linear, inputs: torch.Tensor) -> torch.Tensor:
         if layer not in self._packed:  # on first use, so that other roles' adapters are left out
-            weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.bfloat16(), 16)
-            self._packed[layer] = weight, None if layer.bias is None else layer.bias.bfloat16()
-        return torch.ops.mkldnn._linear_pointwise.default(inputs.bfloat16(), *self._packed[layer], "none", [], "")
+            weight, bias = layer.weight.to(self._dtype), None if layer.bias is None else layer.bias.to(self._dtype)
+            self._packed[layer] = torch.ops.mkldnn._reorder_linear_weight(weight, 16) if weight.is_cpu else weight, bias
+        if inputs.is_cpu:
+            return torch.ops.mkldnn._linear_pointwise.default(inputs.bfloat16(), *self._packed[layer], "none", [], "")
+        return torch.nn.functional.linear(inputs, *self._packed[layer])
