@@ -7,14 +7,13 @@ import csv
 import json
 import multiprocessing
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import psutil
+from resident import resident_sizes
 
 import marl_envs
 
@@ -81,20 +80,12 @@ def prepare(folder: Path, id: str, suffix: str, count: int) -> Path:
 def measure(id: str, warm_up: Path, path: Path, count: int) -> tuple[float, float]:
     """Seconds, and the most megabytes by which the resident memory grew, sampled every 10 ms."""
     marl_envs.make(id, data=warm_up)  # imports are no part of loading
-    process, done = psutil.Process(), threading.Event()
-    samples = [process.memory_info().rss]
-
-    def watch() -> None:
-        while not done.wait(0.01):
-            samples.append(process.memory_info().rss)
-
-    threading.Thread(target=watch, daemon=True).start()
-    began = time.process_time()
-    tasks = marl_envs.make(id, data=path).tasks
-    seconds = time.process_time() - began
-    done.set()
+    with resident_sizes(0.01) as samples:
+        began = time.process_time()
+        tasks = marl_envs.make(id, data=path).tasks
+        seconds = time.process_time() - began
     assert len(tasks) == count
-    return seconds, (max(*samples, process.memory_info().rss) - samples[0]) / 1e6
+    return seconds, (max(samples) - samples[0]) / 1e6
 
 
 def row(pool: ProcessPoolExecutor, id: str, suffix: str) -> str:
