@@ -11,6 +11,8 @@ from marl_envs import UsageError
 from marl_envs.errors import unknown
 
 DEFAULT_BASELINE = "grpo"
+SCRIPTED = "-scripted"
+"""Ends the name of a set on which a script replaced a supporting role that the run's model plays."""
 Verdict = Literal["baseline", "better", "worse", "no detectable difference", "too few seeds"]
 
 
@@ -44,6 +46,8 @@ class Comparison:
     """The baseline, then the others as they first appear."""
     rows: tuple[Row, ...]
     """By environment, evaluation set and method. What was not run has no row."""
+    modelled_support: frozenset[tuple[str, str]] = frozenset()
+    """The environments and methods in which the run's model played a supporting role."""
 
     def find(self, environment: str, method: str, evaluation_set: str | None = None) -> Row | None:
         """By default on the environment's first set."""
@@ -63,6 +67,9 @@ def compare(cells: Iterable[Cell], baseline: str | None = DEFAULT_BASELINE) -> C
     if baseline not in methods:
         raise unknown("baseline", baseline, methods)
     methods.sort(key=lambda method: method != baseline)
+    modelled = frozenset((cell.environment, cell.method) for cell in cells if _has_scripted(cell))
+    sets_run = {(cell.environment, name) for cell in cells for name in cell.final}
+    cells = [_with_scripted(cell, sets_run) if cell.method == baseline else cell for cell in cells]
     rows = [
         _row(environment, name, by_method[method], None if method == baseline else by_method.get(baseline, {}))
         for environment, sets in _arranged(cells, baseline).items()
@@ -74,7 +81,7 @@ def compare(cells: Iterable[Cell], baseline: str | None = DEFAULT_BASELINE) -> C
     for (place, difference), p in zip(tested.items(), holm(each.p for each in tested.values()), strict=True):
         verdict: Verdict = "no detectable difference" if p >= ALPHA else "better" if difference.mean > 0 else "worse"
         rows[place] = replace(rows[place], verdict=verdict, adjusted_p=p)
-    return Comparison(baseline, tuple(methods), tuple(rows))
+    return Comparison(baseline, tuple(methods), tuple(rows), modelled)
 
 
 def paired_scores(pairs: Sequence[tuple[Score, Score]]) -> Interval | None:
@@ -84,6 +91,23 @@ def paired_scores(pairs: Sequence[tuple[Score, Score]]) -> Interval | None:
     differences = [ours.success - theirs.success for ours, theirs in pairs]
     tasks = min(score.episodes for pair in pairs for score in pair)
     return paired(differences, difference_floor(fmean(differences), tasks)).within(-1.0, 1.0)
+
+
+def _has_scripted(cell: Cell) -> bool:
+    return any(name.endswith(SCRIPTED) for name in cell.final)
+
+
+def _with_scripted(cell: Cell, sets_run: set[tuple[str, str]]) -> Cell:
+    """A baseline whose supporting roles were scripted all along has those scores too, under the plain name."""
+    players = cell.request.get("policy") or cell.request.get("policies") or {}
+    if _has_scripted(cell) or any(spec not in ("train", "frozen", "expert") for spec in players.values()):
+        return cell
+
+    def extended(scores: dict[str, Score]) -> dict[str, Score]:
+        names = [name for name in scores if (cell.environment, name + SCRIPTED) in sets_run]
+        return scores | {name + SCRIPTED: scores[name] for name in names}
+
+    return replace(cell, start=extended(cell.start), final=extended(cell.final))
 
 
 def _arranged(cells: Sequence[Cell], baseline: str) -> dict[str, dict[str, dict[str, dict[int, Cell]]]]:

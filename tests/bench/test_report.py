@@ -20,7 +20,7 @@ from marl_bench.comparison import compare
 from marl_bench.report import Table, csv, latex, markdown, save_curves, show_comparison, viewer, write_report
 from marl_bench.report.figures import band
 from marl_bench.report.sources import read_results
-from marl_bench.report.tables import cautions
+from marl_bench.report.tables import cautions, comparison_tables
 from marl_envs import DataError, UsageError
 
 HOSTILE = (
@@ -150,6 +150,23 @@ def test_unequal_budgets_and_tasks_are_pointed_out():
     assert cautions(compare(cells)) == ["On shop, x generated 4,000 tokens and grpo 2,000."]
     (caution,) = cautions(compare([cells[0], cell("x", 0, 0.5, request={"eval_data": {"hard": "other.jsonl"}})]))
     assert caution == "On shop (hard), x and grpo were given different data or levels."
+
+
+def test_a_learned_partner_is_pointed_out_and_the_scripted_set_has_a_baseline():
+    def scored(method, seed, **successes):
+        sets = {name.replace("_", "-"): cell(method, seed, rate).final["test"] for name, rate in successes.items()}
+        return replace(cell(method, seed, 0), start={}, final=sets)
+
+    plain = [scored("grpo", seed, validation=0.5) for seed in range(3)]
+    learned = [scored("mrlx", seed, validation=0.9, validation_scripted=0.3) for seed in range(3)]
+    comparison = compare(plain + learned)
+    row = comparison.find("shop", "mrlx", "validation-scripted")
+    assert (row.difference.mean, row.verdict) == (pytest.approx(-0.2), "worse")
+    (caution,) = cautions(comparison)
+    assert caution.startswith("On shop (validation), mrlx and grpo had different partners")
+    assert comparison_tables(comparison)["summary"].columns == ["method", "shop (validation)"]
+    other = [replace(own, request={"policy": {"customer": "noisy"}}) for own in plain]
+    assert compare(other + learned).find("shop", "mrlx", "validation-scripted").difference is None
 
 
 def test_a_band_covers_only_what_every_seed_reached():

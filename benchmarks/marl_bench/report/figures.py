@@ -20,6 +20,7 @@ from marl_envs import UsageError
 from marl_envs.errors import require, unknown
 
 _POINTS = 120
+_FEW_POINTS = 12  # these are marked, or the line between two would pass for a measurement
 _COLOURS = "#0072b2 #e69f00 #009e73 #d55e00 #cc79a7 #56b4e9 #7b4fc4 #8c564b #9aa60f".split()
 _DASHES = ("solid", "dashed", "dotted")
 _STYLE: Any = {
@@ -170,7 +171,8 @@ def _plot(axes: Any, lines: Mapping[str, Band], metric: str, pen_of: Mapping[str
         axes.fill_between(x, line.low, line.high, color=pen.colour, alpha=shade, linewidth=0, gid=f"band-{pen.number}")
         (handles[method],) = axes.plot(
             x, line.mean, color=pen.colour, linestyle=pen.dash, linewidth=1.3 if pen.number else 1.9,
-            marker="o" if len(x) == 1 else None, zorder=2 if pen.number else 3, gid=f"line-{pen.number}",
+            zorder=2 if pen.number else 3, gid=f"line-{pen.number}",
+            marker="o" if len(x) <= _FEW_POINTS else None, markersize=3.5,
         )  # fmt: skip
     axes.set_xlabel("generated tokens")
     axes.set_xlim(0, 1.02 * max(1, *(line.tokens[-1] for line in lines.values())))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from marl_bench.cells import Audit, Score
-from marl_bench.comparison import Comparison, Row, Verdict
+from marl_bench.comparison import SCRIPTED, Comparison, Row, Verdict
 from marl_bench.stats import Interval, avg_at_k, interquartile_mean, pass_at_k, pass_hat_k
 
 MARKS = {"better": "▲", "worse": "▼", "too few seeds": "†"}
@@ -77,7 +77,8 @@ def comparison_tables(comparison: Comparison) -> dict[str, Table]:
     sets: dict[str, list[str]] = {}
     for environment, name in dict.fromkeys((row.environment, row.evaluation_set) for row in comparison.rows):
         sets.setdefault(environment, []).append(name)
-    headlines = [(environment, environment, names[0]) for environment, names in sets.items()]
+    # Scores that were tuned on must not pass for test scores.
+    headlines = [(env + " (validation)" * (names[0] == "validation"), env, names[0]) for env, names in sets.items()]
     tables = {"summary": _grid("Success by environment", comparison, headlines)}
     if several := [(f"{env}: {name}", env, name) for env, names in sets.items() if len(names) > 1 for name in names]:
         tables["sets"] = _grid("Success by evaluation set", comparison, several)
@@ -95,6 +96,12 @@ def cautions(comparison: Comparison) -> list[str]:
         if min(ours, theirs) and max(ours, theirs) > _UNEQUAL_BUDGET * min(ours, theirs):
             found.append(f"On {row.environment}, {row.method} generated {ours:,} tokens and {base.method} {theirs:,}.")
         place = f"{row.environment} ({row.evaluation_set})"
+        modelled = [own.method for own in (row, base) if (row.environment, own.method) in comparison.modelled_support]
+        if len(modelled) == 1 and not row.evaluation_set.endswith(SCRIPTED):
+            found.append(
+                f"On {place}, {row.method} and {base.method} had different partners: "
+                f"a model played a supporting role only for {modelled[0]}."
+            )
         if _task_source(row) != _task_source(base):
             found.append(f"On {place}, {row.method} and {base.method} were given different data or levels.")
         if (a := _tasks(row)) != (b := _tasks(base)):

@@ -1,11 +1,12 @@
 """Tables in the terminal. Markup is off, so that a user's names stay text."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 
 import rich.box
 import rich.table
-from rich.console import Console, JustifyMethod
+from rich.console import Console
 from rich.text import Text
 
 from marl_bench.comparison import Comparison
@@ -20,11 +21,8 @@ _DISPENSABLE = ("gain over start", "Holm p", "seeds")
 def show_table(table: Table, console: Console | None = None) -> None:
     console = console or Console()
     shown = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
-    longest = [max((len(text(row[at])) for row in table.rows), default=0) for at in range(len(table.columns))]
-    fits = sum(longest) + 2 * len(longest) <= console.width  # then headings wrap, and values do not
-    for name, numeric, least in zip(table.columns, table.numeric, longest, strict=True):
-        side: JustifyMethod = "right" if numeric else "left"
-        shown.add_column(_plain(name), justify=side, overflow="fold", min_width=least if fits else None)
+    for name, numeric, width in zip(table.columns, table.numeric, _widths(table, console.width), strict=True):
+        shown.add_column(_plain(name), justify="right" if numeric else "left", overflow="fold", width=width)
     for row in table.rows:
         shown.add_row(*map(_plain, row))
     console.print(_plain(table.caption), style="bold")
@@ -32,6 +30,16 @@ def show_table(table: Table, console: Console | None = None) -> None:
     console.print()
     if table.note:
         console.print(_plain(table.note))
+
+
+def _widths(table: Table, room: int) -> Sequence[int | None]:
+    """Headings wrap before values do. If even that is too wide, Rich decides."""
+    for headings in ([[name] for name in table.columns], [name.split() for name in table.columns]):
+        columns = ([*words, *(text(row[at]) for row in table.rows)] for at, words in enumerate(headings))
+        widths = [max((_plain(value).cell_len for value in column), default=0) for column in columns]
+        if sum(widths) + 2 * len(widths) <= room:
+            return widths
+    return [None] * len(table.columns)
 
 
 def show_comparison(comparison: Comparison, console: Console | None = None) -> None:
