@@ -109,7 +109,8 @@ def test_exact_credit_ranks_first_and_shuffled_credit_last(digits):
     assert (first, last) == ("exact", "shuffled")
     exact, grpo, shuffled, branching = (found[name] for name in ("exact", "grpo", "shuffled", "joyagents"))
     assert exact["sign agreement"] > 0.95 > grpo["sign agreement"] > 0.6 > shuffled["sign agreement"]
-    assert abs(shuffled["rank correlation"]) < 0.2
+    low, high = map(float, shuffled["95% interval"].split(" to "))
+    assert -0.3 < low < 0 < high < 0.3
     # Eight whole episodes a task, against one episode and four more from each of its three moves.
     assert (grpo["turns scored"], grpo["moves played"]) == (10 * 8 * 3, 10 * 8 * 3)
     assert (branching["turns scored"], branching["moves played"]) == (10 * 5 * 3, 10 * (3 + 4 * (3 + 2 + 1)))

@@ -8,6 +8,7 @@ from scipy import stats
 from marl_trainers.credit import tied
 
 _RESAMPLES = 500
+_LEAST_TASKS = 8  # a bootstrap of fewer is far too sure
 
 
 def rank_correlation(first: np.ndarray, second: np.ndarray) -> float | None:
@@ -20,7 +21,7 @@ def rank_correlation(first: np.ndarray, second: np.ndarray) -> float | None:
 def rank_interval(first: np.ndarray, second: np.ndarray, tasks: list[str]) -> tuple[float, float] | None:
     """A 95% bootstrap interval. Whole tasks are resampled, since the turns of one task are not independent."""
     places = [np.flatnonzero(np.array(tasks) == task) for task in dict.fromkeys(tasks)]
-    if len(places) < 2:
+    if len(places) < _LEAST_TASKS:
         return None
     draws = np.random.default_rng(0).integers(len(places), size=(_RESAMPLES, len(places)))
     samples = (np.concatenate([places[task] for task in draw]) for draw in draws)

@@ -114,14 +114,16 @@ def audit_lazy(
     """
     if _OWN in (others := others or {}):
         raise UsageError(f"{_OWN!r} names the team under audit; give the other team another name")
-    for name, team in others.items():
+    for name, team in {"the team": policies, **others}.items():
         if missing := [role for role in env.roles if role not in team]:
             raise UsageError(f"no policy plays {', '.join(missing)} in {name}")
+    # A supporting role is part of the environment while a script plays it.
+    roles = [role for role in env.roles if role in solving_roles(env) or not isinstance(policies[role], ScriptedPolicy)]
+    if others and len(roles) < 2:
+        raise UsageError(f"cross-play needs two roles to mix, and here there is only {roles[0]}")
     count, models = len(distinct_tasks(env, tasks)), local_models(policies)
     trials, notes = _Trials(env, count, seed, progress), []
     episodes = trials.play(policies, "the team")
-    # A supporting role is part of the environment while a script plays it.
-    roles = [role for role in env.roles if role in solving_roles(env) or not isinstance(policies[role], ScriptedPolicy)]
     tables = {"Success when the idle player replaces a role": [_idle_row(trials, policies, role) for role in roles]}
     if models:
         from marl_bench.audits.reliance import reliance_rows
@@ -132,8 +134,6 @@ def audit_lazy(
     else:
         notes.append("No local model plays, so there is no influence or KL.")
     if others:
-        if len(roles) < 2:
-            raise UsageError(f"cross-play needs two roles to mix, and here there is only {roles[0]}")
         tables |= _cross_play(trials, {_OWN: policies, **others}, roles)
     if trials.faults:
         notes.append(f"Faults left {trials.faults} episodes unscored.")
