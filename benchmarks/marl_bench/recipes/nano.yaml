@@ -6,8 +6,8 @@ eval_episodes: 300
 eval_samples: 4
 per_device_train_batch_size: 256
 
+# Where joyagents runs, a quarter of the warm start shows recalled memory, so that all methods can share it.
 environments:
-  # A quarter of these two warm starts shows recalled memory, so that methods with and without it share them.
   math:
     env: math_hier-v0
     max_generated_tokens: 100000
@@ -22,15 +22,17 @@ environments:
     env: deep_research-v0
     max_generated_tokens: 150000
     per_device_train_batch_size: 128
-    methods: [grpo, m_grpo, magrpo, mrlx, frozen-browser, solo]
+    methods: [grpo, mrlx, frozen-browser, solo]
   ecommerce:
     env: ecommerce-v0
     max_generated_tokens: 100000
     methods: [grpo, solo]
   toolbench:
     env: toolbench-v0
-    max_generated_tokens: 100000
-    methods: [grpo, solo]
+    max_generated_tokens: 150000
+    per_device_train_batch_size: 128
+    warm_start_recall: 0.25
+    methods: [grpo, joyagents, m_grpo, magrpo, solo]
   team:
     env: assistant_team-v0
     max_generated_tokens: 100000
