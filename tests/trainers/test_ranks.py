@@ -161,12 +161,18 @@ def train(folder, out, *, algorithm="grpo", tasks=None, replay=None, resume=Fals
 def work(folder):
     """What each of the two processes does."""
     gc.freeze()  # scanning the libraries' objects would take longer than the training
-    found = {name: train(folder, name, **settings) for name, settings in COMPARED.items()}
+    found = {name: train(folder, name, save_strategy="no", **settings) for name, settings in COMPARED.items()}
     for name, settings in RESUMED.items():
         settings = settings | {"optim": "adamw_torch_fused"}
         found[f"{name}, stopped"] = train(folder, f"{name}, resumed", max_steps=1, **settings)
         found[f"{name}, resumed"] = train(folder, f"{name}, resumed", resume=True, **settings)
         found[name] = train(folder, name, **settings)
+    from test_serving import SMALL, Engine, serving  # a script's folder is on the path
+
+    engine = Engine(AutoTokenizer.from_pretrained(folder / "tokenizer"), num_hidden_layers=1)
+    with serving(engine) as url:
+        settings = SMALL | {"per_device_train_batch_size": 3, "rollout_server": ranks.gathered(url)[0]}
+        found["served"] = train(folder, "served", **settings) | {"loads": len(engine.ever_loaded)}
     for name, settings in {"long prompt": {"context_length": 4}, "no use": {"fsdp": True, "weights": "lora"}}.items():
         with pytest.raises(UsageError) as caught:
             train(folder, name, **settings)
@@ -211,7 +217,7 @@ def statistics(entry):
 def test_two_processes_give_the_gradient_and_the_statistics_of_one(processes, folder, name):
     first, second = (found[name] for found in processes)
     replay = [(a[0] + b[0], a[1] + b[1]) for a, b in zip(first["played"], second["played"], strict=True)]
-    alone = train(folder, f"{name}, alone", replay=replay, **COMPARED[name] | {"fsdp": None})
+    alone = train(folder, f"{name}, alone", replay=replay, save_strategy="no", **COMPARED[name] | {"fsdp": None})
     assert len(first["gradients"]) == 2
     for ours, expected in zip(first["gradients"], alone["gradients"], strict=True):
         assert [grad is None for grad in ours] == [grad is None for grad in expected]
@@ -263,6 +269,12 @@ def test_fsdp_shares_out_the_optimisers_state_and_saves_a_plain_model(processes,
     assert torch.equal(torch.cat([whole(parameter) for parameter in saved.parameters()]), weights)
 
 
+def test_processes_share_one_rollout_server(processes):
+    first, second = (found["served"] for found in processes)
+    assert (first["loads"], second["loads"]) == (2 * 3, 0) and turns(first, 1) and turns(second, 1)
+    assert all(entry["faults"] == 0 and entry["log_ratio"] < 1e-5 < entry["grad_norm"] for entry in first["logs"])
+
+
 def test_a_mistake_is_the_same_line_in_every_process(processes):
     for found in processes:
         assert "over the context length of 4" in found["long prompt"] and "with adapters" in found["no use"]
@@ -280,6 +292,8 @@ def test_what_a_launcher_asks_for_is_honoured_or_refused(build, monkeypatch):
     monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
     args = MultiAgentGRPOConfig(use_cpu=True)
     assert args.fsdp and args.bf16
+    with pytest.raises(UsageError, match="bf16=False contradicts"):
+        MultiAgentGRPOConfig(bf16=False)
     monkeypatch.setenv("FSDP_OFFLOAD_PARAMS", "true")
     with pytest.raises(UsageError, match="FSDP_OFFLOAD_PARAMS"):
         MultiAgentGRPOConfig()

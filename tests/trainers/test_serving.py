@@ -20,8 +20,8 @@ from support import plain_logprobs, small_model
 class Engine:
     """The routes that we use, as vLLM 0.35.0 answers them."""
 
-    def __init__(self, tokenizer, *, seed=0, raw=False, noise=0.0, max_model_len=512, reloads=True):
-        self.base, self.model = small_model(tokenizer, seed=seed), None
+    def __init__(self, tokenizer, *, raw=False, noise=0.0, max_model_len=512, reloads=True, **model):
+        self.base, self.model = small_model(tokenizer, **model), None
         self.raw, self.noise, self.max_model_len, self.reloads = raw, noise, max_model_len, reloads
         self.loaded, self.ever_loaded = {}, []
         self.tamper = lambda response: (200, response)
@@ -109,6 +109,8 @@ SMALL = {
 def served(build, tokenizer, monkeypatch):
     """Makes an engine, and a trainer whose rollouts it draws."""
     monkeypatch.setattr("marl_trainers.stages._GENERATED_OPENINGS", 1)
+    monkeypatch.setattr("marl_trainers.roster._SAMPLE_EPISODES", 2)
+    monkeypatch.setattr("marl_trainers.warm_start._PLAYED_TOGETHER", 2)
     with contextlib.ExitStack() as stack:
 
         def served(engine=None, algorithm="grpo", **settings):

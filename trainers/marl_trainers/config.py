@@ -36,12 +36,18 @@ _INSTEAD = {
     "use_vllm": "set rollout_server",
     "fsdp_config": "fsdp has one layout",
 }
-# What `accelerate launch` may ask for in the environment, and we cannot do.
-_REFUSED_LAUNCH = (
-    "ACCELERATE_USE_DEEPSPEED", "ACCELERATE_USE_MEGATRON_LM", "ACCELERATE_USE_PARALLELISM_CONFIG",
-    "FSDP_RESHARD_AFTER_FORWARD", "FSDP_OFFLOAD_PARAMS", "FSDP_CPU_RAM_EFFICIENT_LOADING",
-    "FSDP_ACTIVATION_CHECKPOINTING",
-)  # fmt: skip
+# What `accelerate launch` may ask for in the environment, with the values that we can honour.
+_LAUNCH_OPTIONS = {
+    "ACCELERATE_MIXED_PRECISION": ("no", "bf16", "fp16"),
+    "ACCELERATE_USE_DEEPSPEED": ("false",),
+    "ACCELERATE_USE_MEGATRON_LM": ("false",),
+    "ACCELERATE_USE_PARALLELISM_CONFIG": ("false",),
+    "FSDP_ACTIVATION_CHECKPOINTING": ("false",),
+    "FSDP_AUTO_WRAP_POLICY": ("no_wrap",),
+    "FSDP_CPU_RAM_EFFICIENT_LOADING": ("false",),
+    "FSDP_OFFLOAD_PARAMS": ("false",),
+    "FSDP_RESHARD_AFTER_FORWARD": ("false",),
+}
 _SERVER_SETTINGS = ("timeout", "retries", "concurrency")
 _WEIGHTS = ("shared", "lora", "separate")
 ROLE_SETTINGS = ("temperature", "max_completion_length", "chat_template_kwargs")
@@ -159,16 +165,17 @@ class MultiAgentGRPOConfig(GRPOConfig):
             setattr(self, name, value)
 
     def _follow_launcher(self) -> None:
-        for name in _REFUSED_LAUNCH:
-            if (value := os.environ.get(name, "false")).lower() != "false":
-                raise UsageError(f"the launcher's {name}={value} is not supported; turn it off in accelerate's config")
-        if os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true":
-            self.fsdp = True
-        precision = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
-        if precision not in ("no", "bf16", "fp16"):
-            raise UsageError(f"the launcher's mixed_precision={precision} is not supported")
-        if precision != "no":
-            setattr(self, precision, True)
+        for name, honoured in _LAUNCH_OPTIONS.items():
+            if (value := os.environ.get(name, honoured[0])).lower() not in honoured:
+                raise UsageError(f"accelerate's {name}={value} is not supported; it can be {', '.join(honoured)}")
+        precision = os.environ.get("ACCELERATE_MIXED_PRECISION")
+        sharded = os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true"
+        for name, asked in {"bf16": precision == "bf16", "fsdp": sharded}.items():
+            if asked and getattr(self, name) is False:
+                raise UsageError(f"{name}=False contradicts accelerate's config")
+            if asked:
+                setattr(self, name, True)
+        self.fp16: bool = self.fp16 or precision == "fp16"
 
     def _refuse_unsupported(self) -> None:
         inherited = {option.name for option in fields(TrainingArguments)}

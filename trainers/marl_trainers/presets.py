@@ -52,7 +52,7 @@ def with_presets(
     args = _filled(args, defaults)
     parameters = max(base.model.num_parameters() for base in bases)
     size = "tiny" if parameters < TINY else "small" if parameters < SMALL else "large"
-    preset = _PRESETS[size] | {"warm_start_recall": _RECALL_SHARE if args.memory else 0.0}
+    preset: dict[str, Any] = _PRESETS[size] | {"warm_start_recall": _RECALL_SHARE if args.memory else 0.0}
     if size == "tiny" and _episode_tokens(bases, sample) > _LONG_EPISODE:  # so that a run still takes minutes
         preset |= {"warm_start_batch_size": 16, "tasks": 16, "max_steps": 20}
     preset["per_device_train_batch_size"] = preset.pop("tasks") * args.num_generations

@@ -86,13 +86,13 @@ class RolloutServer:
 
     def _load(self, stack: ExitStack) -> dict[str, str]:
         """The name of each role's adapter. Names and paths are never reused, since they key the prefix cache."""
-        roster = self._roster
-        folder = Path(roster.args.output_dir).resolve() / f".served-{uuid.uuid4().hex[:12]}"
+        roster, tag = self._roster, uuid.uuid4().hex[:12]
+        folder = Path(roster.args.output_dir).resolve() / f".partial-served-{tag}"  # a resume clears what a kill left
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         names: dict[str, str] = {}
         for role in roster.local:
             adapter, when = roster.weights.adapters[role], "start" if role in roster.frozen else "now"
-            name = f"marl{folder.name}-{when}-{adapter}"
+            name = f"marl-{tag}-{when}-{adapter}"
             if name not in names.values():
                 with (weights := roster.weights.of(role)).use(role, at_start=role in roster.frozen):
                     weights.model.save_pretrained(

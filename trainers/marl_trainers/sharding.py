@@ -39,7 +39,7 @@ class Shards:
             piece = distribute_tensor(whole.detach(), self._mesh, [Shard(0)], src_data_rank=None)
             self._masters[whole] = torch.nn.Parameter(piece.clone())
             whole.data = whole.data.to(roster.weights.of(roster.trained[0]).dtype)
-            whole.grad_dtype = torch.float32  # type: ignore[attr-defined]  # many passes add to it
+            whole.grad_dtype = torch.float32  # many passes add to it
         self.masters = list(self._masters.values())
 
     def take_over(self, optimizer: torch.optim.Optimizer) -> None:
@@ -62,7 +62,7 @@ class Shards:
 
     @torch.no_grad()
     def load(self, folder: Path, **parts: Any) -> None:
-        states = torch.load(_file(folder), map_location="cpu", weights_only=True)
+        states = torch.load(_file(folder), map_location=self.masters[0].device, weights_only=True)
         for master, piece in zip(self.masters, states["masters"], strict=True):
             master.to_local().copy_(piece)
         for name, part in parts.items():

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate.utils import patch_environment
+from accelerate.utils import patch_environment  # type: ignore[import-untyped]
 from datasets import Dataset
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, ProgressCallback, Trainer
