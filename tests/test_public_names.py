@@ -10,6 +10,7 @@ NAMES = {
     "marl_agents": "AsyncPolicy Episode Evaluation Group Policy Reply Request Sampling Turn arollout chat_dataset "
     "evaluate load_policies read_episodes rollout task_dataset trl_arguments write_episodes",
     "marl_trainers": "Algorithm Group Models MultiAgentGRPOConfig MultiAgentGRPOTrainer Signal Turn standardise",
+    "marl_bench": "Audit audit_credit audit_lazy",
 }
 
 

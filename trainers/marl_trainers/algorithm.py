@@ -19,6 +19,8 @@ from marl_trainers.signals import Signal
 from marl_trainers.weighting import by_token
 
 BUILT_IN = ("grpo", "rema", "dr_mamr", "joyagents", "mrlx", "m_grpo", "dr_mas", "at_grpo", "gigpo", "magrpo")
+GROUP_SIZE = 8
+"""Unless an algorithm's `defaults` or the user say otherwise."""
 
 
 @dataclass(frozen=True, kw_only=True)

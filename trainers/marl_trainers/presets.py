@@ -7,6 +7,7 @@ from typing import Any
 from marl_agents import Episode
 from marl_envs.core.state import role_of
 from marl_envs.errors import unknown
+from marl_trainers.algorithm import GROUP_SIZE
 from marl_trainers.config import MultiAgentGRPOConfig
 from marl_trainers.loading import Base
 
@@ -46,7 +47,7 @@ def with_presets(
     for name in defaults:
         if name not in (known := [option.name for option in fields(args)]):
             raise unknown("setting in the algorithm's defaults", name, known)
-    defaults = {"weights": "shared", "num_generations": 8, "memory": False, **defaults}
+    defaults = {"weights": "shared", "num_generations": GROUP_SIZE, "memory": False, **defaults}
     if len(bases) > 1 or adapters:
         defaults["weights"] = "separate" if len(bases) > 1 else "shared" if defaults["weights"] == "shared" else "lora"
     args = _filled(args, defaults)

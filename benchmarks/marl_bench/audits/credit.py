@@ -18,7 +18,7 @@ from marl_bench.audits.forks import true_advantages
 from marl_bench.audits.players import distinct_tasks, local_models, solving_roles
 from marl_bench.cells import Audit, shown_interval
 from marl_envs import GameEnv, UsageError
-from marl_trainers.algorithm import Algorithm, AlgorithmSpec, find_algorithm
+from marl_trainers.algorithm import GROUP_SIZE, Algorithm, AlgorithmSpec, find_algorithm
 from marl_trainers.batches import Example, assign_credit, measured
 from marl_trainers.samplers import Sampler
 from marl_trainers.signals import Models
@@ -36,7 +36,6 @@ _TABLES = {
         "algorithm", "split-half rank", "cosine ceiling", "turns scored", "moves played", "tokens generated",
     ),
 }  # fmt: skip
-_GROUP_SIZE = 8
 
 
 class _Skipped(Exception):
@@ -166,7 +165,7 @@ def audit_credit(
     auditor, rows, notes = _Auditor(started(env, positions), policies, forks, seed, progress), [], []
     for name, algorithm in found.items():
         try:
-            row = auditor.score(name, algorithm, group_size or algorithm.defaults.get("num_generations", _GROUP_SIZE))
+            row = auditor.score(name, algorithm, group_size or algorithm.defaults.get("num_generations", GROUP_SIZE))
             if row["rank correlation"] is None:
                 notes.append(f"{name} has no rank correlation: its credit or the true advantage never varies.")
         except _Skipped as why:

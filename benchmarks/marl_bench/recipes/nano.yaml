@@ -20,7 +20,7 @@ environments:
     methods: [grpo, rema, dr_mamr, joyagents, dr_mas, at_grpo, gigpo, mrlx, frozen-patient, solo]
   research:
     env: deep_research-v0
-    max_generated_tokens: 150000
+    max_generated_tokens: 200000
     per_device_train_batch_size: 128
     methods: [grpo, mrlx, frozen-browser, solo]
   ecommerce:

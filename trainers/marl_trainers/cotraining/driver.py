@@ -104,7 +104,8 @@ class Driver:
 
     def _job(self, role: str, mailbox: Any, gpus: float) -> tuple[Any, ...]:
         roster, args = self._roster, self._roster.args
-        settings = {option.name: getattr(args, option.name) for option in fields(args) if option.init} | {
+        settings: dict[str, Any] = {option.name: getattr(args, option.name) for option in fields(args) if option.init}
+        settings |= {
             "output_dir": str(self._own_folder(role).path), "run_name": f"{args.run_name or 'marl'}-{role}",
             "use_cpu": not gpus, "warm_start_steps": 0, "score_base": False, "disable_tqdm": True,
             "algorithm_kwargs": {}, "ray_address": None, "ray_resources": {},
@@ -118,7 +119,7 @@ class Driver:
             "eval_episodes": 0, "eval_strategy": "no",
         }  # fmt: skip
         arguments["algorithm"] = replace(self._algorithm, signals={})  # the explorer has measured them
-        policies = dict.fromkeys(roster.specs, "expert") | {role: "train"}
+        policies = {other: "train" if other == role else "expert" for other in roster.specs}
         return "Adapter", os.getcwd(), settings, arguments | {"policies": policies}
 
     def _watch(self, ray: Any, running: dict[Any, str], mailbox: Any, advance: Advance) -> dict[str, Any]:

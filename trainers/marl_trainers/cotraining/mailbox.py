@@ -42,7 +42,7 @@ class Mailbox:
         """The oldest batch that an adapter may learn from, now that it has made `version` updates, up to `after`."""
         queue, dropped, found = self._queues[role], self._dropped[role], None
         async with self._changed:
-            while found is None and await self._changed.wait_for(lambda: queue or self._closed) and queue:
+            while found is None and await self._changed.wait_for(lambda: bool(queue) or self._closed) and queue:
                 batch = queue.popleft()
                 if batch.number <= after:
                     dropped["repeated"] += 1
