@@ -2,19 +2,25 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-verifiers lint format install
+.PHONY: demo test test-verifiers test-install docs lint format install
 
 demo: $(INSTALLED)
 	$(BIN)/marl demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 TOKENIZERS_PARALLELISM=false $(BIN)/pytest -n 2 --dist loadfile
 
 # PrimeIntellect's verifiers needs an older openai. With no torch there, this also shows that the base install needs none.
 test-verifiers:
 	$(PYTHON) -m venv .venv-verifiers
 	.venv-verifiers/bin/pip install --quiet verifiers==0.4.0 pytest --editable .
 	.venv-verifiers/bin/pytest --noconftest tests/agents/test_verifiers_adapter.py
+
+test-install:
+	$(PYTHON) .ci/check_install.py
+
+docs: $(INSTALLED)
+	$(BIN)/mkdocs build --strict
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
