@@ -7,6 +7,8 @@ from marl_envs.core.moves import parse_move
 
 
 class Interview(NamedTuple):
+    """What the doctor said in one episode, and the right diagnosis."""
+
     questions: tuple[str, ...]
     diagnosis: str | None
     """What the doctor's answer has before its semicolon. `None` if it never answered."""

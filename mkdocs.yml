@@ -1,0 +1,68 @@
+site_name: marl-envs
+site_description: PettingZoo environments and GRPO trainers for teams of language-model agents
+use_directory_urls: false # so that site/index.html works with no server
+theme:
+  name: readthedocs
+  highlightjs: false # it would be fetched from another site
+exclude_docs: |
+  __pycache__/
+  /write_reference.py
+markdown_extensions:
+  - admonition
+  - pymdownx.superfences # for the file names on blocks of data
+  - toc:
+      permalink: true
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - Quick start: index.md
+  - Concepts: concepts.md
+  - Environments:
+      - The API, and your own: environments.md
+      - math_hier.md
+      - doctor_patient.md
+      - deep_research.md
+      - ecommerce.md
+      - toolbench.md
+      - assistant_team.md
+      - Your own data: data.md
+  - Playing and training:
+      - policies.md
+      - training.md
+      - own_model.md
+      - scaling.md
+      - other_stacks.md
+  - Algorithms:
+      - Overview: algorithms/index.md
+      - algorithms/grpo.md
+      - algorithms/rema.md
+      - algorithms/dr_mamr.md
+      - algorithms/joyagents.md
+      - algorithms/mrlx.md
+      - algorithms/m_grpo.md
+      - algorithms/dr_mas.md
+      - algorithms/at_grpo.md
+      - algorithms/gigpo.md
+      - algorithms/magrpo.md
+      - own_algorithm.md
+  - Measuring:
+      - benchmarks.md
+      - audits.md
+      - reports.md
+      - results.md
+      - claims.md
+      - speed.md
+  - The course:
+      - Overview and grading: course/index.md
+      - course/a1_team.md
+      - course/a2_reward.md
+      - course/a3_grpo.md
+      - course/a4_length.md
+      - course/a5_branching.md
+      - course/a6_own.md
+  - Project:
+      - reference.md
+      - contributing.md
