@@ -95,7 +95,8 @@ class _Blocks(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, plan: Plan, queries: torch.Tensor, offsets: torch.Tensor, *seen: torch.Tensor) -> Any:
-        output, kept = torch.empty_like(queries), []
+        output = torch.empty_like(queries)
+        kept: list[torch.Tensor | None] = []
         for rows, mask, (*own, out) in _buckets(plan, queries, offsets, output):
             *_, values, weights = found = _weigh(rows, mask, own, seen)
             out.copy_((weights @ values).view(out.shape))

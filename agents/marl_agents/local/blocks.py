@@ -74,7 +74,8 @@ def make_buckets(row: Row, groups: int, depth: int, max_values: float, per_octav
         at = np.where(real, firsts[blocks, None] + offsets, 0)
         return Bucket(blocks[:, None] * width + np.arange(size), np.where(real, nodes[at], -1), depths[at])
 
-    order, buckets = np.argsort(counts[:whole], kind="stable"), []
+    order = np.argsort(counts[:whole], kind="stable")
+    buckets: list[Bucket] = []
     while len(order):
         longest = counts[order[-1]]
         alike = len(order) if per_octave == 1 else int((counts[order] >= _LEAST_FILL * longest).sum())

@@ -69,8 +69,8 @@ def make_plan(
         return torch.as_tensor(array, dtype=torch.long, device=device)
 
     def in_order(order: np.ndarray) -> Plan:
-        ids = [tree.tokens[node] for node in nodes[order].tolist()]
-        return Plan(*map(tensor, (ids, nodes[order], row.positions[order], np.argsort(order)[wanted])), store)
+        ids = tensor([tree.tokens[node] for node in nodes[order].tolist()])
+        return Plan(ids, tensor(nodes[order]), tensor(row.positions[order]), tensor(np.argsort(order)[wanted]), store)
 
     heads, depth = key_shape(model)
     if not cached and _takes_flex(device, depth):
