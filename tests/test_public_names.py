@@ -1,26 +1,58 @@
-import importlib
+"""What programs may rely on. After adding to it, run this file to rewrite public_names.txt, and change no old line."""
 
-import pytest
+import importlib
+import inspect
+from pathlib import Path
+
+import typer
 
 import marl_envs
+from marl_bench.cli import app
+from marl_trainers.algorithm import BUILT_IN, _resolve
 
-NAMES = {
-    "marl_envs": "DataError Game GameEnv Move Result State Task UsageError as_gym check_env from_openai list_envs make "
-    "register verifiers",
-    "marl_agents": "AsyncPolicy Episode Evaluation Group Policy Reply Request Sampling Turn arollout chat_dataset "
-    "evaluate load_policies read_episodes rollout task_dataset trl_arguments write_episodes",
-    "marl_trainers": "Algorithm Group Models MultiAgentGRPOConfig MultiAgentGRPOTrainer Signal Turn standardise",
-    "marl_bench": "Audit audit_credit audit_lazy",
-}
+PINNED = Path(__file__).with_name("public_names.txt")
+PACKAGES = ("marl_envs", "marl_envs.verifiers", "marl_agents", "marl_trainers", "marl_bench", "marl_bench.grading.kit")
 
 
-@pytest.mark.parametrize("package", NAMES)
-def test_the_public_names_stay(package):
-    module = importlib.import_module(package)
-    assert sorted(module.__all__) == NAMES[package].split()
-    assert all(hasattr(module, name) for name in module.__all__)
+def signature(function):
+    """Names, kinds and plain defaults."""
+
+    def bare(parameter):
+        plain = parameter.default is parameter.empty or isinstance(parameter.default, str | int | float | tuple | None)
+        return parameter.replace(annotation=parameter.empty, default=parameter.default if plain else ...)
+
+    return str(inspect.Signature([bare(each) for each in inspect.signature(function).parameters.values()]))
 
 
-def test_the_environment_ids_stay():
-    names = ("assistant_team", "deep_research", "doctor_patient", "ecommerce", "math_hier", "toolbench")
-    assert marl_envs.list_envs() == [f"{name}-v0" for name in names]
+def members(name, kind):
+    """Those that this project defines, and not a library's base class."""
+    for base in (base for base in kind.__mro__ if base.__module__.startswith("marl_")):
+        if base is not kind and base.__name__ == "TRLBridge":
+            continue
+        own = {**dict.fromkeys(vars(base).get("__annotations__", ())), **vars(base)}
+        for member, value in own.items():
+            constructor = member == "__init__" and not name.endswith("Config")  # most of its fields are TRL's
+            if constructor or not member.startswith("_"):
+                yield f"{name}.{member}{signature(value) if inspect.isfunction(value) else ''}"
+
+
+def public_lines():
+    for package in map(importlib.import_module, PACKAGES):
+        for short in package.__all__:
+            thing, name = getattr(package, short), f"{package.__name__}.{short}"
+            yield name + (signature(thing) if inspect.isfunction(thing) else "")
+            yield from members(name, thing) if inspect.isclass(thing) else ()
+    yield from (f"environment {id}" for id in marl_envs.list_envs())
+    yield from (f"algorithm {name}{signature(own) if callable(own := _resolve(name)) else ''}" for name in BUILT_IN)
+    commands = [("marl", typer.main.get_command(app))]
+    for name, command in commands:
+        commands += [(f"{name} {word}", each) for word, each in getattr(command, "commands", {}).items()]
+        yield from (name, *(f"{name} {flag}" for parameter in command.params for flag in parameter.opts))
+
+
+def test_the_public_names_and_signatures_stay():
+    assert sorted(set(public_lines())) == PINNED.read_text(encoding="utf-8").splitlines()
+
+
+if __name__ == "__main__":
+    PINNED.write_text("\n".join(sorted(set(public_lines()))) + "\n", encoding="utf-8", newline="\n")

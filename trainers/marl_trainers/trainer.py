@@ -195,7 +195,7 @@ class MultiAgentGRPOTrainer(TRLBridge):
         if self.is_in_train and "train_runtime" not in logs and self._stages.writes:
             self._stages.folder.log({"phase": "rl", **self.state.log_history[-1]})
 
-    def save_checkpoint(self) -> None:
+    def _keep_checkpoint(self) -> None:
         folder, step = self._stages.folder, self.state.global_step
         with ExitStack() as stack:
             mine = stack.enter_context(staged(folder.path / f"checkpoint-{step}")) if self._stages.writes else None
@@ -209,10 +209,10 @@ class MultiAgentGRPOTrainer(TRLBridge):
         if self._stages.writes:
             folder.prune(self.args.save_total_limit)
 
-    def save_weights(self, folder: Path) -> None:
+    def _save_weights(self, folder: Path) -> None:
         self._roster.save(folder, in_run=self._staging is not None)
 
-    def load_weights(self, folder: Path) -> None:
+    def _load_weights(self, folder: Path) -> None:
         self._roster.load(folder)
 
     def _collect(self, number: int) -> list[Example]:

@@ -173,19 +173,19 @@ class TRLBridge(GRPOTrainer):
             self._staging = None
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        self.save_checkpoint()
+        self._keep_checkpoint()
 
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
-        self.save_weights(Path(output_dir or self.args.output_dir))
+        self._save_weights(Path(output_dir or self.args.output_dir))
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        self.load_weights(Path(resume_from_checkpoint))
+        self._load_weights(Path(resume_from_checkpoint))
 
-    def save_checkpoint(self) -> None:
+    def _keep_checkpoint(self) -> None:
         raise NotImplementedError
 
-    def save_weights(self, folder: Path) -> None:
+    def _save_weights(self, folder: Path) -> None:
         raise NotImplementedError
 
-    def load_weights(self, folder: Path) -> None:
+    def _load_weights(self, folder: Path) -> None:
         raise NotImplementedError
