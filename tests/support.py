@@ -16,6 +16,16 @@ REWRITING = (  # like a template that drops earlier thinking, it shortens all re
     "{% for m in messages %}<|{{ m.role }}|>{{ m.content if m.role != 'assistant' or loop.last else m.content[-3:] }}"
     "<|end|>{% endfor %}{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )
+# Python runs this at the start of every process, the verifier's workers included.
+WITHOUT_UNIX = """
+import os, signal, sys
+import psutil  # its Linux half needs `resource`; its Windows half does not
+
+sys.modules["resource"] = None
+for module, names in ((signal, ("SIGALRM", "alarm", "setitimer")), (os, ("fork",))):
+    for name in names:
+        vars(module).pop(name, None)
+"""
 
 
 def public(path):

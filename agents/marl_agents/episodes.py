@@ -59,6 +59,8 @@ class Branch(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Episode:
+    """One play of one task: its turns, its event log and its result."""
+
     env_id: str
     options: Mapping[str, Any]
     """Those of the options given to `make` that are plain JSON."""

@@ -59,6 +59,8 @@ class Cell:
 
 @dataclass(frozen=True, kw_only=True)
 class Audit:
+    """An audit's findings, as tables and notes."""
+
     kind: str
     """`credit` or `lazy`."""
     title: str

@@ -1,6 +1,7 @@
 # Dr. MAMR on 8 GPUs. NOT RUN AT FULL SIZE, and the hub ids have not been downloaded.
-#   torchrun --nproc-per-node 8 -m marl_bench train math_hier-v0 --config dr_mamr.yaml --out runs/dr_mamr
+#   torchrun --nproc-per-node 8 -m marl_bench train math_hier-v0 --config dr_mamr.yaml --set fsdp=true --out runs/a
 # The paper also uses --model Qwen/Qwen2.5-3B-Instruct and Qwen/Qwen2.5-14B-Instruct.
+# By the estimates of docs/scaling.md, 14B fits 80 GB only with --set weights=lora in place of fsdp.
 algo: dr_mamr
 model: Qwen/Qwen2.5-7B-Instruct
 data: hf:agentica-org/DeepScaleR-Preview-Dataset

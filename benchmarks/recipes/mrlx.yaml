@@ -7,7 +7,7 @@ epsilon: 0.2
 epsilon_high: 0.28
 
 # Ours
-model: Qwen/Qwen2.5-3B-Instruct
+model: Qwen/Qwen2.5-1.5B-Instruct
 level: 2
 steps: 200
 activation_checkpointing: true

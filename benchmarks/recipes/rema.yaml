@@ -1,5 +1,5 @@
 # ReMA on 8 GPUs, with its authors' settings and Dr. MAMR's data. NOT RUN AT FULL SIZE.
-#   torchrun --nproc-per-node 8 -m marl_bench train math_hier-v0 --config rema.yaml --out runs/rema
+#   torchrun --nproc-per-node 8 -m marl_bench train math_hier-v0 --config rema.yaml --set fsdp=true --out runs/a
 algo: rema
 model: Qwen/Qwen2.5-7B-Instruct
 data: hf:agentica-org/DeepScaleR-Preview-Dataset

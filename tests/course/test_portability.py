@@ -2,13 +2,11 @@
 
 import json
 import os
-import runpy
 import subprocess
 import sys
 
-from support import ROOT
+from support import WITHOUT_UNIX
 
-WITHOUT_UNIX = runpy.run_path(str(ROOT / "tests" / "envs" / "test_portability.py"))["WITHOUT_UNIX"]
 PROGRAM = """
 import locale, multiprocessing, signal, sys
 

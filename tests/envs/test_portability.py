@@ -3,16 +3,8 @@ import os
 import subprocess
 import sys
 
-# Python runs this at the start of every process, the verifier's workers included.
-WITHOUT_UNIX = """
-import os, signal, sys
-import psutil  # its Linux half needs `resource`; its Windows half does not
+from support import WITHOUT_UNIX
 
-sys.modules["resource"] = None
-for module, names in ((signal, ("SIGALRM", "alarm", "setitimer")), (os, ("fork",))):
-    for name in names:
-        vars(module).pop(name, None)
-"""
 PROGRAM = r"""
 import json, locale, multiprocessing, signal, sys
 

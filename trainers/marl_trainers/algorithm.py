@@ -25,6 +25,8 @@ GROUP_SIZE = 8
 
 @dataclass(frozen=True, kw_only=True)
 class Algorithm:
+    """How episodes are drawn, and what credit and weight each turn gets."""
+
     credit: Callable[[Group], ArrayLike]
     """An advantage for each of `group.turns`."""
     weighting: Callable[[Group], ArrayLike] = by_token

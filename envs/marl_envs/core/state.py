@@ -42,6 +42,8 @@ class Outcome:
 
 @dataclass(frozen=True, slots=True)
 class State(Generic[TaskT]):
+    """An episode at one moment. It never changes: its methods return the next state."""
+
     task: TaskT
     agent: str
     """Whose turn it is."""

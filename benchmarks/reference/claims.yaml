@@ -1,0 +1,55 @@
+# The cells behind docs/claims.md. Run it from the repository's root, into the folder of `marl bench nano` to share cells.
+seeds: 5
+model: nano
+level: 0
+eval_episodes: 300
+eval_samples: 4
+per_device_train_batch_size: 256
+
+environments:
+  math:
+    env: math_hier-v0
+    max_generated_tokens: 100000
+    warm_start_recall: 0.25
+    methods: [
+      grpo, solo, rema, dr_mamr, with-1-over-t, without-1-over-t, no-debias, no-influence, no-restart, threshold-0.8,
+      threshold-0.95, joyagents, all-nodes, no-memory,
+    ]
+  math-even:
+    env: benchmarks/reference/even_teacher.py:EvenTeacher
+    max_generated_tokens: 100000
+    methods: [with-1-over-t, without-1-over-t]
+  doctor:
+    env: doctor_patient-v0
+    max_generated_tokens: 40000
+    methods: [mrlx, frozen-patient]
+  research:
+    env: deep_research-v0
+    max_generated_tokens: 200000
+    per_device_train_batch_size: 128
+    methods: [grpo, solo, mrlx, frozen-browser]
+  toolbench-1: # level 0 has no unseen tools
+    env: toolbench-v0
+    level: 1
+    max_generated_tokens: 400000
+    methods: [grpo]
+
+methods:
+  grpo:
+  rema:
+  dr_mamr:
+  solo: {algo: grpo, solo: true, warm_start_recall: 0}
+  # ReMA with and without its 1/T, measuring influence but not paying for it
+  with-1-over-t: {algo: dr_mamr, debias: false, influence_weight: 0, restart: false}
+  without-1-over-t: {algo: dr_mamr, influence_weight: 0, restart: false}
+  no-debias: {algo: dr_mamr, debias: false}
+  no-influence: {algo: dr_mamr, influence: false}
+  no-restart: {algo: dr_mamr, restart: false}
+  threshold-0.8: {algo: dr_mamr, similarity_threshold: 0.8}
+  threshold-0.95: {algo: dr_mamr, similarity_threshold: 0.95}
+  joyagents: {per_device_train_batch_size: 120}
+  all-nodes: {algo: joyagents, per_device_train_batch_size: 120, algorithm_kwargs: {top_groups: null}}
+  no-memory: {algo: joyagents, per_device_train_batch_size: 120, memory: false}
+  mrlx: {warm_start_recall: 0}
+  frozen-patient: {algo: grpo, policy: {patient: frozen}, weights: separate, epsilon_high: 0.28, warm_start_recall: 0}
+  frozen-browser: {algo: grpo, policy: {browser: frozen}, weights: separate, epsilon_high: 0.28}

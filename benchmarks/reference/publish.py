@@ -1,0 +1,101 @@
+"""Rewrites the tables and the figure of the docs from the committed cells in benchmarks/results/nano.
+
+python benchmarks/reference/publish.py [BENCHMARK_FOLDER]
+
+A folder's cells are first copied there.
+"""
+
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from verdicts import claim_rows
+
+from marl_bench.cells import Cell, read_cells
+from marl_bench.comparison import Comparison, Row, compare
+from marl_bench.recipe import read_recipe
+from marl_bench.report import save_curves
+from marl_bench.report.tables import Rate, text
+from marl_bench.stats import Interval
+
+ROOT = Path(__file__).parents[2]
+RESULTS = ROOT / "benchmarks" / "results" / "nano"
+PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md", ROOT / "docs" / "claims.md"]
+_BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_PARTNERS = {"doctor": ("doctor", "patient"), "research": ("lead", "browser")}
+
+
+def table(columns: str, rows: Iterable[Sequence[str]]) -> str:
+    names = columns.split("|")
+    return "".join(f"| {' | '.join(row)} |\n" for row in (names, ["---"] * len(names), *rows))
+
+
+def rate(interval: Interval | None, signed: bool = False) -> str:
+    if interval is None:
+        return ""
+    return text(Rate(interval.mean, (interval.low, interval.high) if interval.n > 1 else None, signed))
+
+
+def headline(comparison: Comparison, environment: str, method: str) -> Row | None:
+    """Every doctor is scored against the scripted patient."""
+    return comparison.find(environment, method, "test-scripted") or comparison.find(environment, method, "test")
+
+
+def outcome(row: Row) -> list[str]:
+    start = text(Rate(fmean(cell.start[row.evaluation_set].success for cell in row.cells)))
+    return [str(len(row.cells)), start, rate(row.success), rate(row.gain, True)]
+
+
+def returns(row: Row, role: str) -> str:
+    """By seed, the role's mean return in the first third of the rollouts, and in the last."""
+    curves = [[value for _, value in cell.curves.get(f"{role}/return", ())] for cell in row.cells]
+    return ", ".join(f"{fmean(c[: len(c) // 3]):.3f} → {fmean(c[-(len(c) // 3) :]):.3f}" for c in curves if c)
+
+
+def tables(cells: Sequence[Cell]) -> dict[str, str]:
+    recipe = read_recipe("nano")
+    comparison = compare(cell for cell in cells if cell.method in recipe.menus.get(cell.environment, ()))
+    rows = {
+        (environment, method): row
+        for environment, menu in recipe.menus.items()
+        for method in menu
+        if (row := headline(comparison, environment, method))
+    }
+    shown = [name for name in recipe.menus if sum(environment == name for environment, _ in rows) > 2]
+    summary = [
+        [f"`{method}`", *(" → ".join(outcome(rows[e, method])[1:3]) if (e, method) in rows else "" for e in shown)]
+        for method in recipe.methods
+        if any((environment, method) in rows for environment in shown)
+    ]
+    partnered = [
+        [environment, method, *outcome(row)[1:3], *(returns(row, role) for role in _PARTNERS[environment])]
+        for (environment, method), row in rows.items()
+        if environment in _PARTNERS and method.startswith(("mrlx", "frozen", "solo"))
+    ]
+    return {
+        "summary": table("|".join(["Method", *shown]), summary),
+        "methods": table(
+            "Environment|Method|Seeds|Warm start|After RL|Gain|Against grpo",
+            ([*key, *outcome(row), row.verdict if row.difference else ""] for key, row in rows.items()),
+        ),
+        "cotraining": table("Environment|Method|Warm start|After RL|Explorer's return|Partner's return", partnered),
+        "claims": table("Claim|Compared|Seeds|Difference (95% interval)|Verdict", claim_rows(cells)),
+    }
+
+
+def rewritten(page: Path, current: dict[str, str]) -> str:
+    return _BLOCK.sub(lambda block: f"{block[1]}\n{current[block[2]]}\n{block[3]}", page.read_text(encoding="utf-8"))
+
+
+if __name__ == "__main__":
+    for folder in sys.argv[1:]:
+        shutil.copytree(Path(folder, "cells"), RESULTS / "cells", dirs_exist_ok=True)
+    cells = read_cells(RESULTS)
+    current = tables(cells)
+    for page in PAGES:
+        page.write_text(rewritten(page, current), encoding="utf-8", newline="\n")
+    methods = read_recipe("nano").methods
+    save_curves([cell for cell in cells if cell.method in methods], ROOT / "docs" / "curves.png", ["math", "doctor"])

@@ -1,0 +1,54 @@
+"""The published tables follow from the committed cells, and the recipes still ask for those cells."""
+
+import json
+import runpy
+from dataclasses import replace
+
+import pytest
+
+import marl_envs
+from marl_agents import evaluate, load_policies
+from marl_bench.cells import read_cells
+from marl_bench.recipe import read_recipe
+from support import ROOT
+
+FOLDER = ROOT / "benchmarks" / "reference"
+CELLS = read_cells(ROOT / "benchmarks" / "results" / "nano")
+
+
+@pytest.fixture
+def publish(monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    return runpy.run_path(str(FOLDER / "publish.py"))
+
+
+def test_the_docs_show_the_committed_cells(publish):
+    current = publish["tables"](CELLS)
+    for page in publish["PAGES"]:
+        content = page.read_text(encoding="utf-8")
+        assert "<!-- table:" in content and publish["rewritten"](page, current) == content
+
+
+def test_a_cell_has_the_settings_of_the_recipes_that_name_it():
+    jobs = [job for name in ("nano", str(FOLDER / "claims.yaml")) for job in read_recipe(name).jobs()]
+    for cell in CELLS:
+        asked = [job.request for job in jobs if str(job) == f"{cell.environment}/{cell.method}/{cell.seed}"]
+        assert asked and all(json.loads(json.dumps(request)) == cell.request for request in asked)
+
+
+@pytest.mark.parametrize(("gap", "verdict"), [(0.2, "**reproduced**"), (0, "undecided"), (-0.2, "**not reproduced**")])
+def test_a_verdict_follows_the_direction_of_the_claim(publish, gap, verdict):
+    def cell(method, seed, success):
+        final = {"test": replace(CELLS[0].final["test"], success=success)}
+        return replace(CELLS[0], environment="math", method=method, seed=seed, final=final)
+
+    cells = [cell("rema", n, 0.5) for n in range(5)] + [cell("dr_mamr", n, 0.48 + gap + n / 100) for n in range(5)]
+    assert {row[0]: row[-1] for row in publish["claim_rows"](cells)}["Dr. MAMR beats ReMA"] == verdict
+
+
+def test_the_even_teacher_fails_as_often_in_long_episodes_as_in_short():
+    env = marl_envs.make(f"{FOLDER}/even_teacher.py:EvenTeacher", level=0)
+    episodes = evaluate(env, load_policies(env, "noisy"), 900).episodes
+    for long in (False, True):
+        own = [episode.result.success for episode in episodes if (len(episode.turns) > 8) == long]
+        assert len(own) > 250 and sum(own) / len(own) == pytest.approx(0.4, abs=0.07)
