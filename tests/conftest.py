@@ -1,10 +1,12 @@
 import itertools
+import os
 
 import pytest
 from hypothesis import settings
 
 import marl_envs
 
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # some tests build TRL's own trainer
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 

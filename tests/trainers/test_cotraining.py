@@ -1,6 +1,7 @@
 """Co-training on real Ray actors, all on loopback."""
 
 import asyncio
+import contextlib
 import ipaddress
 import json
 import subprocess
@@ -117,11 +118,23 @@ class Run:
         return psutil.Process(json.loads((self.folder / "roles" / role / "actor.json").read_bytes())["pid"])
 
 
+@pytest.fixture
+def nothing_left_behind():
+    """Even when the test fails."""
+    earlier = set(psutil.Process().children(recursive=True))
+    yield
+    for process in set(psutil.Process().children(recursive=True)) - earlier:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 def survivors(processes):
     return [each for each in psutil.wait_procs(list(processes), 20)[1] if each.status() != psutil.STATUS_ZOMBIE]
 
 
+@pytest.mark.usefixtures("nothing_left_behind")
 def test_a_run_outlives_the_death_of_either_actor_on_its_own_ray_and_on_two_nodes(tmp_path, monkeypatch):
+    monkeypatch.delenv("HF_HUB_DISABLE_TELEMETRY")  # the product itself must keep to loopback
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("RAY_worker_niceness", "0")  # or other tests would starve the actors
     folder = tmp_path / "run"
@@ -129,9 +142,12 @@ def test_a_run_outlives_the_death_of_either_actor_on_its_own_ray_and_on_two_node
     def kill(run, role, after):
         run.until(lambda: len(run.rows("scout")) > after)
         actors = [run.actor(each) for each in ("guesser", "scout")]
-        listening = [c.laddr.ip for p in (run.process, *run.seen) if p.is_running() for c in p.net_connections()]
-        assert listening and all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in listening)
-        assert not any("dashboard.py" in " ".join(p.cmdline()) for p in run.seen if p.is_running())
+        addresses = []
+        for process in (run.process, *actors, *run.seen):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                addresses += [socket.laddr.ip.removeprefix("::ffff:") for socket in process.net_connections()]
+                assert "dashboard.py" not in " ".join(process.cmdline())
+        assert addresses and all(ipaddress.ip_address(address).is_loopback for address in addresses)
         run.actor(role).kill()
         status, errors = run.ending(60)
         (line,) = [line for line in errors.splitlines() if line.startswith("error:")]

@@ -67,6 +67,9 @@ class TRLBridge(GRPOTrainer):
         self.remove_callback(PrinterCallback)
         self.remove_callback(ProgressCallback)
 
+    def _send_telemetry(self) -> None:
+        """TRL would report each new trainer to Hugging Face. A run on local files opens no connection."""
+
     def get_train_dataloader(self) -> DataLoader:
         """One empty batch a step. Tasks are a function of the seed and the step, which makes resuming exact."""
         steps: Any = range(self.args.max_steps)
