@@ -57,7 +57,7 @@ def main(folder: str, tasks: int) -> None:
         for name, step in {"useful": useful, "empty": lambda _: "", "copied": copied}.items():
             episodes = then(then(rollout(starts, expert, moves=before), step), team)
             values = list(step_influence(episodes, models).values())
-            print(f"influence of a {name} step of the {role}: {np.mean(values):.2f} ± {1.96 * stats.sem(values):.2f}")
+            print(f"influence of the {role}'s {name} step: {np.mean(values):.2f} ± {1.96 * stats.sem(values):.2f}")
     for name, step in {"sound": useful, "corrupted": corrupted}.items():
         worked = then(rollout(starts, expert, moves=1), step)
         # The expert would ask for a check of the corrupted step, which gives it away.
