@@ -19,7 +19,8 @@ def connected(address: str | None) -> Iterator[Any]:
     """The `ray` module, connected. With no address and no connection yet, a private Ray runs on loopback meanwhile."""
     check_reachable(address)
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    if address is None:  # Ray reads this as it is imported, and otherwise turns loopback into the machine's address
+    on_loopback = address is None or address.startswith(("127.", "localhost:", "[::1]"))
+    if on_loopback:  # Ray reads this as it is imported, and otherwise turns loopback into the machine's address
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     import ray
 
@@ -29,8 +30,9 @@ def connected(address: str | None) -> Iterator[Any]:
     if ray.is_initialized():
         yield ray
         return
-    if address is None:
+    if on_loopback:
         ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # in case it was imported earlier
+    if address is None:
         with no_api_server():
             ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
     else:
