@@ -38,11 +38,14 @@ def run(name: str, seed: int, runs: Path) -> dict[str, Any]:
         stage: {key: result[stage][key] for key in ("success", "ci95", "episodes")}
         | {"sampled": result[stage].get("sampled", {}).get("success")}
         for stage in ("base", "warm_start", "final")
+        if result[stage]
     }
     return {**stages, "steps": result["steps"], "seconds": result["seconds"]}
 
 
-def cell(scores: dict[str, Any]) -> str:
+def cell(scores: dict[str, Any] | None) -> str:
+    if scores is None:
+        return "not scored"
     low, high = scores["ci95"]
     return f"{100 * scores['success']:.1f} ({100 * low:.0f}-{100 * high:.0f})"
 
@@ -54,10 +57,11 @@ def table(results: dict[str, dict[str, Any]]) -> str:
         for (seed, r), gain in zip(seeds.items(), gains, strict=True):
             sampled = [f"{100 * r[stage]['sampled']:.1f}" for stage in ("warm_start", "final")]
             rl = [cell(r["final"]), f"{gain:+.1f}", ", ".join(sampled)] if r["steps"] else ["no RL", "", sampled[0]]
-            lines.append(f"| {' | '.join([name, seed, cell(r['base']), cell(r['warm_start']), *rl])} |")
+            lines.append(f"| {' | '.join([name, seed, cell(r.get('base')), cell(r['warm_start']), *rl])} |")
         if len(seeds) > 1 and all(r["steps"] for r in seeds.values()):
             means = [
-                100 * fmean(r[stage]["success"] for r in seeds.values()) for stage in ("base", "warm_start", "final")
+                100 * fmean(r[stage]["success"] for r in seeds.values() if stage in r)
+                for stage in ("base", "warm_start", "final")
             ]
             lines.append(f"| **{name}** | mean | {' | '.join(f'{m:.1f}' for m in means)} | **{fmean(gains):+.1f}** | |")
     return "\n".join(lines)

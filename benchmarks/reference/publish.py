@@ -68,7 +68,7 @@ def tables(cells: Sequence[Cell]) -> dict[str, str]:
     summary = [
         [f"`{method}`", *(" → ".join(outcome(rows[e, method])[1:3]) if (e, method) in rows else "" for e in shown)]
         for method in recipe.methods
-        if any((environment, method) in rows for environment in shown)
+        if not method.startswith("frozen") and any((environment, method) in rows for environment in shown)
     ]
     partnered = [
         [environment, method, *outcome(row)[1:3], *(returns(row, role) for role in _PARTNERS[environment])]
