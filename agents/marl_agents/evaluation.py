@@ -80,6 +80,11 @@ def pick_tasks(env: GameEnv, episodes: int | None) -> list[int]:
     return [order[index % count] for index in range(count if episodes is None else episodes)]
 
 
+def check_cast(env: GameEnv, policies: Mapping[str, Policy]) -> None:
+    if missing := [role for role in env.roles if role not in policies]:
+        raise UsageError(f"no policy plays {', '.join(missing)}")
+
+
 def check_openings(env: GameEnv, positions: Iterable[int], policies: Mapping[str, Policy]) -> None:
     """Stop now, and not hours in, if a task's first prompt does not fit its policy."""
     for position in positions:
@@ -97,8 +102,7 @@ def evaluate(
     label: str | None = None,
 ) -> Evaluation:
     """Play `episodes` episodes, or every task once, each `samples` times in a row. With a `label`, show progress."""
-    if missing := [role for role in env.roles if role not in policies]:
-        raise UsageError(f"no policy plays {', '.join(missing)}")
+    check_cast(env, policies)
     positions = [position for position in pick_tasks(env, episodes) for _ in range(samples)]
     check_openings(env, dict.fromkeys(positions), policies)
     by_hand = any(isinstance(policy, HumanPolicy) for policy in policies.values())

@@ -18,6 +18,7 @@ from marl_bench.recipe import Job
 from marl_bench.report.runs import run_cell, scores_of
 from marl_bench.training import make_env, make_trainer, split_settings
 from marl_envs import UsageError
+from marl_trainers.algorithm import scripted_roles
 
 _REQUEST = "request.json"
 _QUIET = {"disable_tqdm": True, "score_base": False}
@@ -36,10 +37,11 @@ def _with_level(job: Job) -> dict[str, Any]:
 
 def start_request(job: Job) -> dict[str, Any]:
     """The run with no RL that a cell starts from. Methods that differ only in their RL share it."""
-    request = _with_level(job)
+    env = make_env(job.request["env"], job.request)
+    request = job.request | {"level": env.options["level"]}
     algorithm, settings = split_settings(request)
-    env = make_env(request["env"], request)
-    named = dict.fromkeys(env.game.supporting if algorithm.schedule else (), "train") | request.get("policy", {})
+    learning = [role for role in env.game.supporting if role not in scripted_roles(algorithm, env)]
+    named = dict.fromkeys(learning, "train") | request.get("policy", {})
     policy = {role: "train" if spec == "frozen" else spec for role, spec in named.items()}
     kept = {
         name: value for name, value in request.items() if name not in ("algo", "algo_file", "steps", "set", "policy")

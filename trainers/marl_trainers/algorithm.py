@@ -86,6 +86,11 @@ def find_algorithm(spec: AlgorithmSpec, settings: Mapping[str, Any] | None = Non
     return found
 
 
+def scripted_roles(algorithm: Algorithm, env: GameEnv) -> Sequence[str]:
+    """The roles that the expert plays unless the user says otherwise. Co-training trains the supporting roles too."""
+    return env.game.supporting if algorithm.schedule is None else ()
+
+
 def check_applies(algorithm: Algorithm, env: GameEnv) -> None:
     if why := algorithm.objection(env):
         raise UsageError(f"the algorithm does not apply to {env.metadata['name']} as it is set up: {why}")

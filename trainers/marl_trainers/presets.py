@@ -18,8 +18,8 @@ _PRESETS: dict[str, dict[str, Any]] = {
         "max_steps": 40, "tasks": 32, "learning_rate": 2e-4, "eval_episodes": 500,
     },
     "small": {
-        "warm_start_steps": 130, "warm_start_batch_size": 8, "warm_start_learning_rate": 3e-4,
-        "max_steps": 12, "tasks": 8, "learning_rate": 2e-5, "eval_episodes": 100,
+        "warm_start_steps": 130, "warm_start_batch_size": 4, "warm_start_learning_rate": 3e-4,
+        "max_steps": 10, "tasks": 8, "learning_rate": 2e-5, "eval_episodes": 100,
     },
     # Larger models follow the prompts as they are, and would only learn the teacher's errors from it.
     "large": {

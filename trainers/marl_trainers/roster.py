@@ -20,7 +20,7 @@ from marl_agents.teams import Member, Team
 from marl_envs import GameEnv, UsageError
 from marl_envs.core.game import PLAYERS
 from marl_envs.errors import unknown
-from marl_trainers.algorithm import Algorithm
+from marl_trainers.algorithm import Algorithm, scripted_roles
 from marl_trainers.config import MultiAgentGRPOConfig
 from marl_trainers.loading import load_bases
 from marl_trainers.nano_cache import cache_folder
@@ -50,7 +50,7 @@ class Roster:
         if args.warm_start_teacher not in PLAYERS:
             raise unknown("teacher", args.warm_start_teacher, PLAYERS)
         self.env = env
-        scripted = env.game.supporting if algorithm.schedule is None else ()
+        scripted = scripted_roles(algorithm, env)
         self.specs = {role: specs.get(role, "expert" if role in scripted else TRAIN) for role in env.roles}
         self.trained = [role for role, spec in self.specs.items() if spec == TRAIN]
         self.frozen = [role for role, spec in self.specs.items() if spec == FROZEN]

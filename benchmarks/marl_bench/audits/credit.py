@@ -11,7 +11,7 @@ import numpy as np
 
 from marl_agents import Episode, Group, Policy, Turn, rollout
 from marl_agents.episodes import Branch
-from marl_agents.evaluation import check_openings
+from marl_agents.evaluation import check_cast, check_openings
 from marl_agents.rollouts import started
 from marl_bench.audits.agreement import ceiling, rank_correlation, rank_interval, sign_agreement
 from marl_bench.audits.forks import true_advantages
@@ -196,8 +196,7 @@ def _check(
         raise UsageError(f"forks are split in halves, so their number is even and at least 4, not {forks}")
     if size is not None and size < 2:
         raise UsageError(f"a group has at least 2 episodes, not {size}")
-    if missing := [role for role in env.roles if role not in policies]:
-        raise UsageError(f"no policy plays {', '.join(missing)}")
+    check_cast(env, policies)
     for role, model in local_models(policies).items():
         if not model.sampling.temperature:
             raise UsageError(f"{role} is greedy, so its forks are all alike; sample it at a temperature such as 1")
