@@ -7,18 +7,28 @@ eval_samples: 4
 per_device_train_batch_size: 256
 
 environments:
-  math:
+  # At the budget of `nano`, most methods reach the ceiling on math. This one ends while grpo's validation still rises.
+  math-short: &short
     env: math_hier-v0
-    max_generated_tokens: 100000
+    max_generated_tokens: 12000
+    per_device_train_batch_size: 64
+    learning_rate: 1e-4
+    eval_steps: 1
     warm_start_recall: 0.25
     methods: [
       grpo, solo, rema, dr_mamr, with-1-over-t, without-1-over-t, no-debias, no-influence, no-restart, threshold-0.8,
-      threshold-0.95, joyagents, all-nodes, no-memory,
+      threshold-0.95,
     ]
   math-even:
+    <<: *short
     env: benchmarks/reference/even_teacher.py:EvenTeacher
-    max_generated_tokens: 100000
+    warm_start_recall: 0
     methods: [with-1-over-t, without-1-over-t]
+  math: # one step of joyagents would spend the short budget
+    env: math_hier-v0
+    max_generated_tokens: 100000
+    warm_start_recall: 0.25
+    methods: [top-k, all-nodes, no-memory]
   doctor:
     env: doctor_patient-v0
     max_generated_tokens: 40000
@@ -28,11 +38,11 @@ environments:
     max_generated_tokens: 200000
     per_device_train_batch_size: 128
     methods: [grpo, solo, mrlx, frozen-browser]
-  toolbench-1: # level 0 has no unseen tools
-    env: toolbench-v0
-    level: 1
-    max_generated_tokens: 400000
-    methods: [grpo]
+  withheld-tool: # the default steps, and on average the default batch
+    env: benchmarks/reference/withheld_tool.py:WithheldTool
+    steps: 20
+    per_device_train_batch_size: 384
+    methods: [withholding]
 
 methods:
   grpo:
@@ -47,9 +57,11 @@ methods:
   no-restart: {algo: dr_mamr, restart: false}
   threshold-0.8: {algo: dr_mamr, similarity_threshold: 0.8}
   threshold-0.95: {algo: dr_mamr, similarity_threshold: 0.95}
-  joyagents: {per_device_train_batch_size: 120}
-  all-nodes: {algo: joyagents, per_device_train_batch_size: 120, algorithm_kwargs: {top_groups: null}}
-  no-memory: {algo: joyagents, per_device_train_batch_size: 120, memory: false}
+  # joyagents without its length cost, with which it hardly learns on math
+  top-k: &joyagents {algo: joyagents, per_device_train_batch_size: 120, efficiency_weight: 0}
+  all-nodes: {<<: *joyagents, algorithm_kwargs: {top_groups: null}}
+  no-memory: {<<: *joyagents, memory: false}
+  withholding: {algo: benchmarks/reference/withheld_tool.py:withholding}
   mrlx: {warm_start_recall: 0}
   frozen-patient: {algo: grpo, policy: {patient: frozen}, weights: separate, epsilon_high: 0.28, warm_start_recall: 0}
   frozen-browser: {algo: grpo, policy: {browser: frozen}, weights: separate, epsilon_high: 0.28}

@@ -1,4 +1,4 @@
-"""Rewrites the tables and the figure of the docs from the committed cells in benchmarks/results/nano.
+"""Rewrites the tables and the figure of the docs from the committed results in benchmarks/results.
 
 python benchmarks/reference/publish.py [BENCHMARK_FOLDER]
 
@@ -8,12 +8,14 @@ A folder's cells are first copied there.
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 
+import zero_shot
 from verdicts import claim_rows
 
+from marl_agents.teams import read_json
 from marl_bench.cells import Cell, read_cells
 from marl_bench.comparison import Comparison, Row, compare
 from marl_bench.recipe import read_recipe
@@ -55,20 +57,39 @@ def returns(row: Row, role: str) -> str:
     return ", ".join(f"{fmean(c[: len(c) // 3]):.3f} → {fmean(c[-(len(c) // 3) :]):.3f}" for c in curves if c)
 
 
+def briefly(row: Row) -> str:
+    """In whole percent: the warm start, and the mean and interval after RL."""
+    start = fmean(cell.start[row.evaluation_set].success for cell in row.cells)
+    return "{:.0f} → {:.0f} ({:.0f}-{:.0f})".format(
+        *(100 * value for value in (start, row.success.mean, row.success.low, row.success.high))
+    )
+
+
+def zero_shot_rows() -> Iterator[list[str]]:
+    for env_id in zero_shot.SLICES:
+        files = [zero_shot.result_file(env_id, policy) for policy in zero_shot.POLICIES]
+        if not all(file.exists() for file in files):
+            continue
+        found = [read_json(file) for file in files]
+        scores = [text(Rate(each["success"], tuple(each["ci95"]))) for each in found]
+        malformed = [text(Rate(each["parse_failures"] / (each["turns"] * each["episodes"]))) for each in found[:2]]
+        yield [f"`{env_id}`", *map(str, found[0]["slice"].values()), *scores, ", ".join(malformed)]
+
+
 def tables(cells: Sequence[Cell]) -> dict[str, str]:
     recipe = read_recipe("nano")
-    comparison = compare(cell for cell in cells if cell.method in recipe.menus.get(cell.environment, ()))
+    asked = {(job.environment, job.method, job.seed) for job in recipe.jobs()}
+    comparison = compare(cell for cell in cells if (cell.environment, cell.method, cell.seed) in asked)
     rows = {
         (environment, method): row
         for environment, menu in recipe.menus.items()
         for method in menu
         if (row := headline(comparison, environment, method))
     }
-    shown = [name for name in recipe.menus if sum(environment == name for environment, _ in rows) > 2]
     summary = [
-        [f"`{method}`", *(" → ".join(outcome(rows[e, method])[1:3]) if (e, method) in rows else "" for e in shown)]
+        [f"`{method}`", *(briefly(rows[name, method]) if (name, method) in rows else "" for name in recipe.menus)]
         for method in recipe.methods
-        if not method.startswith("frozen") and any((environment, method) in rows for environment in shown)
+        if not method.startswith("frozen")
     ]
     partnered = [
         [environment, method, *outcome(row)[1:3], *(returns(row, role) for role in _PARTNERS[environment])]
@@ -76,13 +97,14 @@ def tables(cells: Sequence[Cell]) -> dict[str, str]:
         if environment in _PARTNERS and method.startswith(("mrlx", "frozen", "solo"))
     ]
     return {
-        "summary": table("|".join(["Method", *shown]), summary),
+        "summary": table("|".join(["Method", *recipe.menus]), summary),
         "methods": table(
             "Environment|Method|Seeds|Warm start|After RL|Gain|Against grpo",
             ([*key, *outcome(row), row.verdict if row.difference else ""] for key, row in rows.items()),
         ),
         "cotraining": table("Environment|Method|Warm start|After RL|Explorer's return|Partner's return", partnered),
         "claims": table("Claim|Compared|Seeds|Difference (95% interval)|Verdict", claim_rows(cells)),
+        "zero_shot": table("Environment|Set|Moves|Tokens a move|135M|360M|Expert|Malformed moves", zero_shot_rows()),
     }
 
 
@@ -98,4 +120,6 @@ if __name__ == "__main__":
     for page in PAGES:
         page.write_text(rewritten(page, current), encoding="utf-8", newline="\n")
     methods = read_recipe("nano").methods
-    save_curves([cell for cell in cells if cell.method in methods], ROOT / "docs" / "curves.png", ["math", "doctor"])
+    save_curves(
+        [cell for cell in cells if cell.method in methods], ROOT / "docs" / "curves.png", ["math-short", "doctor"]
+    )

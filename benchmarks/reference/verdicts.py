@@ -56,25 +56,25 @@ def success_on_the_way(cell: Cell) -> float:
 
 _DEBIASED = ("without-1-over-t", "with-1-over-t")
 CLAIMS = [
-    Claim("RL beats the warm start alone", "math", "grpo"),
-    Claim("1/T shortens episodes (turns)", "math", *_DEBIASED, turns),
-    Claim("1/T lowers the reasoner's influence (nats)", "math", *_DEBIASED, late_influence),
+    Claim("RL beats the warm start alone", "math-short", "grpo"),
+    Claim("1/T shortens episodes (turns)", "math-short", *_DEBIASED, turns),
+    Claim("1/T lowers the reasoner's influence (nats)", "math-short", *_DEBIASED, late_influence),
     Claim("1/T shortens episodes, with the even teacher (turns)", "math-even", *_DEBIASED, turns),
     Claim("1/T lowers its influence, with the even teacher (nats)", "math-even", *_DEBIASED, late_influence),
-    Claim("Dr. MAMR beats ReMA", "math", "dr_mamr", "rema"),
-    Claim("Dr. MAMR beats solo GRPO", "math", "dr_mamr", "solo"),
-    Claim("Dropping 1/T helps", "math", "dr_mamr", "no-debias"),
-    Claim("Influence helps", "math", "dr_mamr", "no-influence"),
-    Claim("The restart reward helps", "math", "dr_mamr", "no-restart"),
-    Claim("A threshold of 0.8 changes little", "math", "dr_mamr", "threshold-0.8", small=True),
-    Claim("A threshold of 0.95 changes little", "math", "dr_mamr", "threshold-0.95", small=True),
-    Claim("Top-K beats updating all", "math", "joyagents", "all-nodes"),
-    Claim("Memory helps", "math", "joyagents", "no-memory"),
+    Claim("Dr. MAMR beats ReMA", "math-short", "dr_mamr", "rema"),
+    Claim("Dr. MAMR beats solo GRPO", "math-short", "dr_mamr", "solo"),
+    Claim("Dropping 1/T helps", "math-short", "dr_mamr", "no-debias"),
+    Claim("Influence helps", "math-short", "dr_mamr", "no-influence"),
+    Claim("The restart reward helps", "math-short", "dr_mamr", "no-restart"),
+    Claim("A threshold of 0.8 changes little", "math-short", "dr_mamr", "threshold-0.8", small=True),
+    Claim("A threshold of 0.95 changes little", "math-short", "dr_mamr", "threshold-0.95", small=True),
+    Claim("Top-K beats updating all", "math", "top-k", "all-nodes"),
+    Claim("Memory helps", "math", "top-k", "no-memory"),
     Claim("Co-training beats a frozen patient", "doctor", "mrlx", "frozen-patient", "test-scripted"),
     Claim("Co-training beats a frozen browser", "research", "mrlx", "frozen-browser"),
     Claim("The research team beats a solo agent", "research", "grpo", "solo"),
     Claim("It converges sooner (mean training success, 0 to 1)", "research", "grpo", "solo", success_on_the_way),
-    Claim("Training carries over to unseen tools", "toolbench-1", "grpo", None, "unseen_tool"),
+    Claim("Training carries over to a tool that RL never saw", "withheld-tool", "withholding", None, "withheld"),
 ]
 
 

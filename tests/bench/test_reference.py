@@ -7,9 +7,11 @@ from dataclasses import replace
 import pytest
 
 import marl_envs
-from marl_agents import evaluate, load_policies
+from marl_agents import evaluate, load_policies, rollout
+from marl_agents.rollouts import started
 from marl_bench.cells import read_cells
 from marl_bench.recipe import read_recipe
+from marl_trainers.algorithm import find_algorithm
 from support import ROOT
 
 FOLDER = ROOT / "benchmarks" / "reference"
@@ -29,7 +31,8 @@ def test_the_docs_show_the_committed_cells(publish):
         assert "<!-- table:" in content and publish["rewritten"](page, current) == content
 
 
-def test_a_cell_has_the_settings_of_the_recipes_that_name_it():
+def test_a_cell_has_the_settings_of_the_recipes_that_name_it(monkeypatch):
+    monkeypatch.chdir(ROOT)
     jobs = [job for name in ("nano", str(FOLDER / "claims.yaml")) for job in read_recipe(name).jobs()]
     for cell in CELLS:
         asked = [job.request for job in jobs if str(job) == f"{cell.environment}/{cell.method}/{cell.seed}"]
@@ -40,7 +43,7 @@ def test_a_cell_has_the_settings_of_the_recipes_that_name_it():
 def test_a_verdict_follows_the_direction_of_the_claim(publish, gap, verdict):
     def cell(method, seed, success):
         final = {"test": replace(CELLS[0].final["test"], success=success)}
-        return replace(CELLS[0], environment="math", method=method, seed=seed, final=final)
+        return replace(CELLS[0], environment="math-short", method=method, seed=seed, final=final)
 
     cells = [cell("rema", n, 0.5) for n in range(5)] + [cell("dr_mamr", n, 0.48 + gap + n / 100) for n in range(5)]
     assert {row[0]: row[-1] for row in publish["claim_rows"](cells)}["Dr. MAMR beats ReMA"] == verdict
@@ -52,3 +55,18 @@ def test_the_even_teacher_fails_as_often_in_long_episodes_as_in_short():
     for long in (False, True):
         own = [episode.result.success for episode in episodes if (len(episode.turns) > 8) == long]
         assert len(own) > 250 and sum(own) / len(own) == pytest.approx(0.4, abs=0.07)
+
+
+def test_rl_never_meets_the_withheld_tool_and_the_withheld_split_always_does():
+    env = marl_envs.make(f"{FOLDER}/withheld_tool.py:WithheldTool", level=0)
+    sampler = find_algorithm(f"{FOLDER}/withheld_tool.py:withholding").sampler
+    expert = load_policies(env, "expert")
+    trained = [group.episodes[0] for group in sampler(started(env, range(90)), lambda s: rollout(s, expert), 2)]
+    withheld = env.sibling(split="withheld")
+
+    def calls_it(episode):
+        return any("get_critic" in turn.text for turn in episode.turns)
+
+    assert len(trained) > 15 and not any(map(calls_it, trained))
+    assert all(map(calls_it, evaluate(withheld, expert, 100).episodes))
+    assert not {task.content for task in withheld.tasks[:100]} & {task.content for task in env.tasks[:3000]}

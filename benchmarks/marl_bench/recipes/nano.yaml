@@ -25,7 +25,8 @@ environments:
     methods: [grpo, mrlx, frozen-browser, solo]
   ecommerce:
     env: ecommerce-v0
-    max_generated_tokens: 100000
+    max_generated_tokens: 200000
+    per_device_train_batch_size: 128
     methods: [grpo, solo]
   toolbench:
     env: toolbench-v0
@@ -35,7 +36,8 @@ environments:
     methods: [grpo, joyagents, m_grpo, magrpo, solo]
   team:
     env: assistant_team-v0
-    max_generated_tokens: 100000
+    max_generated_tokens: 120000
+    per_device_train_batch_size: 128
     methods: [grpo, solo]
 
 methods:
