@@ -28,7 +28,7 @@ environments:
     env: math_hier-v0
     max_generated_tokens: 100000
     warm_start_recall: 0.25
-    methods: [top-k, all-nodes, no-memory]
+    methods: [grpo, top-k, all-nodes, no-memory]
   doctor:
     env: doctor_patient-v0
     max_generated_tokens: 40000

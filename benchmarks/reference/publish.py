@@ -67,10 +67,7 @@ def briefly(row: Row) -> str:
 
 def zero_shot_rows() -> Iterator[list[str]]:
     for env_id in zero_shot.SLICES:
-        files = [zero_shot.result_file(env_id, policy) for policy in zero_shot.POLICIES]
-        if not all(file.exists() for file in files):
-            continue
-        found = [read_json(file) for file in files]
+        found = [read_json(zero_shot.result_file(env_id, policy)) for policy in zero_shot.POLICIES]
         scores = [text(Rate(each["success"], tuple(each["ci95"]))) for each in found]
         malformed = [text(Rate(each["parse_failures"] / (each["turns"] * each["episodes"]))) for each in found[:2]]
         yield [f"`{env_id}`", *map(str, found[0]["slice"].values()), *scores, ", ".join(malformed)]

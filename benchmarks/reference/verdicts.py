@@ -56,7 +56,8 @@ def success_on_the_way(cell: Cell) -> float:
 
 _DEBIASED = ("without-1-over-t", "with-1-over-t")
 CLAIMS = [
-    Claim("RL beats the warm start alone", "math-short", "grpo"),
+    Claim("RL beats the warm start alone", "math", "grpo"),
+    Claim("It does so at the short budget", "math-short", "grpo"),
     Claim("1/T shortens episodes (turns)", "math-short", *_DEBIASED, turns),
     Claim("1/T lowers the reasoner's influence (nats)", "math-short", *_DEBIASED, late_influence),
     Claim("1/T shortens episodes, with the even teacher (turns)", "math-even", *_DEBIASED, turns),

@@ -27,11 +27,11 @@ class Slice(NamedTuple):
 
 SLICES = {
     "math_hier-v0": Slice("GSM8K", 10, 96),
-    "doctor_patient-v0": Slice("MediQ CRAFT-MD", 21, 48),
-    "deep_research-v0": Slice("HotpotQA", 10, 64),
-    "ecommerce-v0": Slice("tau2-bench retail", 12, 144),
-    "toolbench-v0": Slice("BFCL simple_python", 6, 96),
-    "assistant_team-v0": Slice("GSM8K", 5, 176),
+    "doctor_patient-v0": Slice("MediQ CRAFT-MD", 21, 32),
+    "deep_research-v0": Slice("HotpotQA", 6, 64),
+    "ecommerce-v0": Slice("tau2-bench retail", 8, 96),
+    "toolbench-v0": Slice("BFCL simple_python", 4, 96),
+    "assistant_team-v0": Slice("GSM8K", 3, 128),
 }
 
 
