@@ -61,7 +61,20 @@ def plan(jobs: Sequence[Job], folder: Path, more_sets: dict[str, str], redo: boo
         raise UsageError("no method applies to its environment")
     if any(not step.job.request.get("set", {}).get("max_generated_tokens") for step in steps.values()):
         display.note("without max_generated_tokens, methods get equal steps, and a branching sampler more tokens")
+    starting = (step.job for step in steps.values() if step.function is cell_runs.run_start)
+    if lost := dict.fromkeys(f"{job.environment} seed {job.seed}" for job in starting if _start_is_lost(job, folder)):
+        display.note(
+            f"{folder} has finished cells of {', '.join(lost)}, but not their warm starts. These are trained again, "
+            "and differ on another processor or thread count"
+        )
     return list(steps.values())
+
+
+def _start_is_lost(job: Job, folder: Path) -> bool:
+    """As in a folder restored from its committed cells."""
+    finished = cells.cell_file(Path(), job.environment, "*", job.seed)
+    start = f"starts/{job.environment}-{'?' * 8}/seed-{job.seed}/result.json"
+    return any(folder.glob(finished.as_posix())) and not any(folder.glob(start))
 
 
 def _finished(job: Job, folder: Path, redo: bool) -> Cell | None:

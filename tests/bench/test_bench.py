@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -145,6 +146,17 @@ def test_finished_cells_are_skipped(finished):
     before = written("*/**/*")
     bench(*ADDED)
     assert written("*/**/*") == before
+
+
+def test_a_warm_start_that_finished_cells_used_is_not_replaced_in_silence(finished, capsys):
+    def notes(seeds):
+        plan(list(replace(read_recipe("tiny.yaml"), seeds=seeds).jobs()), Path("out"), {})
+        return " ".join(capsys.readouterr().err.split())
+
+    Path("out/cells/vowels/branching/seed-0.json").unlink()
+    assert notes(2) == ""
+    shutil.rmtree("out/starts")
+    assert "cells of vowels seed 0, but not their warm starts" in notes(2)
 
 
 def test_parallel_cells_resume_after_a_kill_and_end_the_same(finished, first_run):
