@@ -23,12 +23,21 @@ environments:
     <<: *short
     env: benchmarks/reference/even_teacher.py:EvenTeacher
     warm_start_recall: 0
+    eval_samples: 0
+    eval_strategy: "no"
     methods: [with-1-over-t, without-1-over-t]
-  math: # one step of joyagents would spend the short budget
+  math-half: # one step of joyagents would spend the short budget
+    env: math_hier-v0
+    max_generated_tokens: 50000
+    warm_start_recall: 0.25
+    eval_samples: 0
+    eval_strategy: "no"
+    methods: [top-k, all-nodes, no-memory]
+  math:
     env: math_hier-v0
     max_generated_tokens: 100000
     warm_start_recall: 0.25
-    methods: [grpo, top-k, all-nodes, no-memory]
+    methods: [grpo]
   doctor:
     env: doctor_patient-v0
     max_generated_tokens: 40000
@@ -42,6 +51,8 @@ environments:
     env: benchmarks/reference/withheld_tool.py:WithheldTool
     steps: 20
     per_device_train_batch_size: 384
+    eval_samples: 0
+    eval_strategy: "no"
     methods: [withholding]
 
 methods:
