@@ -2,7 +2,7 @@
 
 python benchmarks/reference/publish.py [BENCHMARK_FOLDER]
 
-A folder's cells are first copied there.
+A folder's cells and audits are first copied there.
 """
 
 import re
@@ -12,20 +12,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 
+import learning
 import zero_shot
 from verdicts import claim_rows
 
 from marl_agents.teams import read_json
-from marl_bench.cells import Cell, read_cells
+from marl_bench.cells import Audit, Cell, load, read_cells
 from marl_bench.comparison import Comparison, Row, compare
 from marl_bench.recipe import read_recipe
 from marl_bench.report import save_curves
-from marl_bench.report.tables import Rate, text
+from marl_bench.report.exports import markdown
+from marl_bench.report.tables import Rate, audit_tables, text
 from marl_bench.stats import Interval
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "benchmarks" / "results" / "nano"
-PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md", ROOT / "docs" / "claims.md"]
+PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in ("results", "claims", "audits"))]
 _BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _PARTNERS = {"doctor": ("doctor", "patient"), "research": ("lead", "browser")}
 
@@ -73,6 +75,17 @@ def zero_shot_rows() -> Iterator[list[str]]:
         yield [f"`{env_id}`", *map(str, found[0]["slice"].values()), *scores, ", ".join(malformed)]
 
 
+def learning_table(names: Iterable[str]) -> str:
+    runs = learning.stored()
+    rows = (row for name in names for row in learning.rows(name, runs[name]))
+    return table("Experiment|Seed|Base|Warm start|After RL|Gain|Sampled: warm start, RL", rows)
+
+
+def audit(name: str) -> str:
+    stored = load(Audit, RESULTS / "audits" / f"{name}.json")
+    return "\n".join(f"{each.caption}:\n\n{markdown(each)}" for each in audit_tables(stored))
+
+
 def tables(cells: Sequence[Cell]) -> dict[str, str]:
     recipe = read_recipe("nano")
     asked = {(job.environment, job.method, job.seed) for job in recipe.jobs()}
@@ -102,6 +115,10 @@ def tables(cells: Sequence[Cell]) -> dict[str, str]:
         "cotraining": table("Environment|Method|Warm start|After RL|Explorer's return|Partner's return", partnered),
         "claims": table("Claim|Compared|Seeds|Difference (95% interval)|Verdict", claim_rows(cells)),
         "zero_shot": table("Environment|Set|Moves|Tokens a move|135M|360M|Expert|Malformed moves", zero_shot_rows()),
+        "learning": learning_table(name for name in learning.EXPERIMENTS if name != "smol"),
+        "smol": learning_table(["smol"]),
+        "credit": audit("credit-math_hier-v0"),
+        "lazy": audit("lazy-math_hier-v0"),
     }
 
 
@@ -111,7 +128,9 @@ def rewritten(page: Path, current: dict[str, str]) -> str:
 
 if __name__ == "__main__":
     for folder in sys.argv[1:]:
-        shutil.copytree(Path(folder, "cells"), RESULTS / "cells", dirs_exist_ok=True)
+        for part in ("cells", "audits"):
+            if Path(folder, part).exists():
+                shutil.copytree(Path(folder, part), RESULTS / part, dirs_exist_ok=True)
     cells = read_cells(RESULTS)
     current = tables(cells)
     for page in PAGES:

@@ -1,19 +1,22 @@
-"""The learning figures of docs/results.md: runs the seeds that are missing, and prints the table.
+"""Runs with default settings, for docs/results.md.
 
-python benchmarks/learning.py [EXPERIMENT ...] [--runs DIR] [--seeds N ...]
+python benchmarks/reference/learning.py EXPERIMENT ... [--runs DIR] [--seeds N ...]
 
-A finished run in DIR is copied into results/learning.json. With no experiment named, it only prints that file.
+It runs the seeds that DIR lacks, and copies their scores into benchmarks/results/learning.json.
 """
 
 import argparse
 import json
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-RESULTS = Path(__file__).parent / "results" / "learning.json"
+from marl_bench.stats import difference_floor, paired
+
+RESULTS = Path(__file__).parents[1] / "results" / "learning.json"
 SMOL = "--model HuggingFaceTB/SmolLM2-135M-Instruct"
 EXPERIMENTS = {
     "math": "math_hier-v0 --level 0",
@@ -50,31 +53,35 @@ def cell(scores: dict[str, Any] | None) -> str:
     return f"{100 * scores['success']:.1f} ({100 * low:.0f}-{100 * high:.0f})"
 
 
-def table(results: dict[str, dict[str, Any]]) -> str:
-    lines = ["| Experiment | Seed | Base | Warm start | After RL | Gain | Sampled: warm start, RL |", "|---" * 7 + "|"]
-    for name, seeds in results.items():
-        gains = [100 * (r["final"]["success"] - r["warm_start"]["success"]) for r in seeds.values()]
-        for (seed, r), gain in zip(seeds.items(), gains, strict=True):
-            sampled = [f"{100 * r[stage]['sampled']:.1f}" for stage in ("warm_start", "final")]
-            rl = [cell(r["final"]), f"{gain:+.1f}", ", ".join(sampled)] if r["steps"] else ["no RL", "", sampled[0]]
-            lines.append(f"| {' | '.join([name, seed, cell(r.get('base')), cell(r['warm_start']), *rl])} |")
-        if len(seeds) > 1 and all(r["steps"] for r in seeds.values()):
-            means = [
-                100 * fmean(r[stage]["success"] for r in seeds.values() if stage in r)
-                for stage in ("base", "warm_start", "final")
-            ]
-            lines.append(f"| **{name}** | mean | {' | '.join(f'{m:.1f}' for m in means)} | **{fmean(gains):+.1f}** | |")
-    return "\n".join(lines)
+def rows(name: str, seeds: dict[str, Any]) -> Iterator[list[str]]:
+    """A row a seed, and then their means."""
+    gains = [100 * (r["final"]["success"] - r["warm_start"]["success"]) for r in seeds.values()]
+    for (seed, r), gain in zip(seeds.items(), gains, strict=True):
+        sampled = [f"{100 * r[stage]['sampled']:.1f}" for stage in ("warm_start", "final")]
+        rl = [cell(r["final"]), f"{gain:+.1f}", ", ".join(sampled)] if r["steps"] else ["no RL", "", sampled[0]]
+        yield [name, seed, cell(r.get("base")), cell(r["warm_start"]), *rl]
+    if len(seeds) > 1 and all(r["steps"] for r in seeds.values()):
+        means = [
+            f"{100 * fmean(r[stage]['success'] for r in seeds.values() if stage in r):.1f}"
+            for stage in ("base", "warm_start", "final")
+        ]
+        tasks = min(r["final"]["episodes"] for r in seeds.values())
+        gained = paired(gains, 100 * difference_floor(fmean(gains) / 100, tasks)).within(-100, 100)
+        yield [f"**{name}**", "mean", *means, f"**{gained.mean:+.1f}** ({gained.low:+.1f} to {gained.high:+.1f})", ""]
+
+
+def stored() -> dict[str, dict[str, Any]]:
+    return json.loads(RESULTS.read_bytes())
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("experiments", nargs="*", metavar="|".join(EXPERIMENTS))
+    parser.add_argument("experiments", nargs="+", choices=EXPERIMENTS)
     parser.add_argument("--runs", type=Path, default=Path("runs"))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     flags = parser.parse_args()
-    results = json.loads(RESULTS.read_bytes()) if RESULTS.exists() else {}
     for name in flags.experiments:
-        results[name] = results.get(name, {}) | {str(seed): run(name, seed, flags.runs) for seed in flags.seeds}
+        finished = {str(seed): run(name, seed, flags.runs) for seed in flags.seeds}
+        results = stored()
+        results[name] = results.get(name, {}) | finished
         RESULTS.write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")
-    print(table(results))
