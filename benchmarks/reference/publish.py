@@ -83,7 +83,7 @@ def learning_table(names: Iterable[str]) -> str:
 
 def audit(name: str) -> str:
     stored = load(Audit, RESULTS / "audits" / f"{name}.json")
-    return "\n".join(f"{each.caption}:\n\n{markdown(each)}" for each in audit_tables(stored))
+    return "\n".join(f"{each.caption}:\n\n{markdown(each)}\n" for each in audit_tables(stored))
 
 
 def tables(cells: Sequence[Cell]) -> dict[str, str]:
