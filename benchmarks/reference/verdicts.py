@@ -1,5 +1,6 @@
 """The papers' claims, each as a paired difference over seeds."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -95,6 +96,8 @@ def claim_rows(cells: Sequence[Cell]) -> list[list[str]]:
             holds, fails = p < ALPHA and found.mean > 0, p < ALPHA and found.mean < 0
         scale, digits = (100, 1) if isinstance(claim.measure, str) else (1, 2)
         figure = "{} ({} to {})".format(*(f"{scale * x:+.{digits}f}" for x in (found.mean, found.low, found.high)))
+        if math.isinf(found.high):
+            figure = f"{scale * found.mean:+.{digits}f} on every seed"
         verdict = "**reproduced**" if holds else "**not reproduced**" if fails else "undecided"
         rows.append([claim.text, compared, str(found.n), figure, verdict])
     return rows

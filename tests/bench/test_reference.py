@@ -49,6 +49,19 @@ def test_a_verdict_follows_the_direction_of_the_claim(publish, gap, verdict):
     assert {row[0]: row[-1] for row in publish["claim_rows"](cells)}["Dr. MAMR beats ReMA"] == verdict
 
 
+def test_a_difference_that_never_varies_is_said_so_and_decides_nothing(publish):
+    def cell(method, seed, turns):
+        final = {"test": replace(CELLS[0].final["test"], turns=turns)}
+        curves = {"reasoner/influence": [(1, seed)]}
+        return replace(CELLS[0], environment="math-even", method=method, seed=seed, final=final, curves=curves)
+
+    cells = [
+        cell(method, n, turns) for method, turns in (("with-1-over-t", 7), ("without-1-over-t", 8)) for n in range(5)
+    ]
+    rows = {row[0]: row[-2:] for row in publish["claim_rows"](cells)}
+    assert rows["1/T shortens episodes, with the even teacher (turns)"] == ["+1.00 on every seed", "undecided"]
+
+
 def test_the_even_teacher_fails_as_often_in_long_episodes_as_in_short():
     env = marl_envs.make(f"{FOLDER}/even_teacher.py:EvenTeacher", level=0)
     episodes = evaluate(env, load_policies(env, "noisy"), 900).episodes
