@@ -26,6 +26,7 @@ EXPERIMENTS = {
     "research": "deep_research-v0 --level 0",
     "ecommerce": "ecommerce-v0 --level 0",
     "toolbench": "toolbench-v0 --level 0",
+    "toolbench-batch-32": "toolbench-v0 --level 0 --set warm_start_batch_size=32",
     "team": "assistant_team-v0 --level 0",
 }
 
