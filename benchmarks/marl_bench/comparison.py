@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Literal
 
 from marl_bench.cells import Cell, Score
-from marl_bench.stats import ALPHA, Interval, difference_floor, holm, paired, success_floor
+from marl_bench.stats import ALPHA, Interval, holm, paired, paired_rates, success_floor
 from marl_envs import UsageError
 from marl_envs.errors import unknown
 
@@ -90,7 +90,7 @@ def paired_scores(pairs: Sequence[tuple[Score, Score]]) -> Interval | None:
         return None
     differences = [ours.success - theirs.success for ours, theirs in pairs]
     tasks = min(score.episodes for pair in pairs for score in pair)
-    return paired(differences, difference_floor(fmean(differences), tasks)).within(-1.0, 1.0)
+    return paired_rates(differences, tasks)
 
 
 def _has_scripted(cell: Cell) -> bool:

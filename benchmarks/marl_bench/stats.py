@@ -1,8 +1,9 @@
 """Intervals and tests over seeds, and descriptions of sampled success."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 import numpy as np
 from scipy import special
@@ -71,6 +72,11 @@ def difference_floor(difference: float, tasks: int) -> float:
     """
     tasks = max(tasks, 1)
     return math.sqrt(max(abs(difference) * tasks, 1.0)) / tasks
+
+
+def paired_rates(differences: Sequence[float], tasks: int) -> Interval:
+    """`paired`, for differences between success rates on the same `tasks` tasks."""
+    return paired(differences, difference_floor(fmean(differences), tasks)).within(-1.0, 1.0)
 
 
 def holm(pvalues: Iterable[float]) -> list[float]:

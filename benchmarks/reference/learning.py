@@ -14,7 +14,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from marl_bench.stats import difference_floor, paired
+from marl_bench.report.tables import Rate
+from marl_bench.stats import paired_rates
 
 RESULTS = Path(__file__).parents[1] / "results" / "learning.json"
 SMOL = "--model HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -56,19 +57,19 @@ def cell(scores: dict[str, Any] | None) -> str:
 
 def rows(name: str, seeds: dict[str, Any]) -> Iterator[list[str]]:
     """A row a seed, and then their means."""
-    gains = [100 * (r["final"]["success"] - r["warm_start"]["success"]) for r in seeds.values()]
+    gains = [r["final"]["success"] - r["warm_start"]["success"] for r in seeds.values()]
     for (seed, r), gain in zip(seeds.items(), gains, strict=True):
         sampled = [f"{100 * r[stage]['sampled']:.1f}" for stage in ("warm_start", "final")]
-        rl = [cell(r["final"]), f"{gain:+.1f}", ", ".join(sampled)] if r["steps"] else ["no RL", "", sampled[0]]
+        rl = [cell(r["final"]), f"{100 * gain:+.1f}", ", ".join(sampled)] if r["steps"] else ["no RL", "", sampled[0]]
         yield [name, seed, cell(r.get("base")), cell(r["warm_start"]), *rl]
     if len(seeds) > 1 and all(r["steps"] for r in seeds.values()):
         means = [
             f"{100 * fmean(r[stage]['success'] for r in seeds.values() if stage in r):.1f}"
             for stage in ("base", "warm_start", "final")
         ]
-        tasks = min(r["final"]["episodes"] for r in seeds.values())
-        gained = paired(gains, 100 * difference_floor(fmean(gains) / 100, tasks)).within(-100, 100)
-        yield [f"**{name}**", "mean", *means, f"**{gained.mean:+.1f}** ({gained.low:+.1f} to {gained.high:+.1f})", ""]
+        gained = paired_rates(gains, min(r["final"]["episodes"] for r in seeds.values()))
+        shown = Rate(gained.mean, (gained.low, gained.high), signed=True)
+        yield [f"**{name}**", "mean", *means, f"**{shown.number}** ({shown.interval})", ""]
 
 
 def stored() -> dict[str, dict[str, Any]]:

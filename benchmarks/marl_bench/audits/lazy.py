@@ -10,7 +10,7 @@ from marl_agents import Episode, Policy, evaluate
 from marl_agents.policy import ScriptedPolicy
 from marl_bench.audits.players import distinct_tasks, local_models, solving_roles
 from marl_bench.cells import Audit, shown_interval
-from marl_bench.stats import Interval, difference_floor, paired
+from marl_bench.stats import Interval, paired_rates
 from marl_envs import GameEnv, UsageError
 
 Team = Mapping[str, Policy]
@@ -52,7 +52,7 @@ def _loss(before: np.ndarray, after: np.ndarray) -> Interval:
     """Paired by task."""
     if not len(lost := (before - after)[~np.isnan(before - after)]):
         raise UsageError("faults left no task that was scored both ways")
-    return paired(lost, difference_floor(lost.mean(), len(lost))).within(-1, 1)
+    return paired_rates(lost.tolist(), len(lost))
 
 
 def _verdict(loss: Interval, success: float) -> str:
