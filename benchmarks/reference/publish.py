@@ -83,7 +83,7 @@ def learning_table(names: Iterable[str]) -> str:
 
 def audit(name: str) -> str:
     stored = load(Audit, RESULTS / "audits" / f"{name}.json")
-    return "\n".join(f"{each.caption}:\n\n{markdown(each)}\n" for each in audit_tables(stored))
+    return "\n".join(f"{each.caption}:\n\n{markdown(each)}" for each in audit_tables(stored))
 
 
 def tables(cells: Sequence[Cell]) -> dict[str, str]:
@@ -128,9 +128,10 @@ def rewritten(page: Path, current: dict[str, str]) -> str:
 
 if __name__ == "__main__":
     for folder in sys.argv[1:]:
-        for part in ("cells", "audits"):
-            if Path(folder, part).exists():
-                shutil.copytree(Path(folder, part), RESULTS / part, dirs_exist_ok=True)
+        if not (parts := [part for part in ("cells", "audits") if Path(folder, part).exists()]):
+            sys.exit(f"{folder} holds no cells and no audits")
+        for part in parts:
+            shutil.copytree(Path(folder, part), RESULTS / part, dirs_exist_ok=True)
     cells = read_cells(RESULTS)
     current = tables(cells)
     for page in PAGES:

@@ -31,6 +31,12 @@ def test_the_docs_show_the_committed_cells(publish):
         assert "<!-- table:" in content and publish["rewritten"](page, current) == content
 
 
+def test_a_folder_with_no_results_is_refused(publish, monkeypatch, tmp_path):
+    monkeypatch.setattr("sys.argv", ["publish.py", str(tmp_path / "mistyped")])
+    with pytest.raises(SystemExit, match="mistyped holds no cells and no audits"):
+        runpy.run_path(str(FOLDER / "publish.py"), run_name="__main__")
+
+
 def test_a_cell_has_the_settings_of_the_recipes_that_name_it(monkeypatch):
     monkeypatch.chdir(ROOT)
     jobs = [job for name in ("nano", str(FOLDER / "claims.yaml")) for job in read_recipe(name).jobs()]
