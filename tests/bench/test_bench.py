@@ -7,9 +7,9 @@ import pytest
 
 from marl_agents import read_episodes
 from marl_bench import cells
-from marl_bench.bench import plan
 from marl_bench.cli import app
-from marl_bench.recipe import built_in, read_recipe
+from marl_bench.runner.agenda import make_agenda
+from marl_bench.runner.recipe import built_in, read_recipe
 from marl_envs import UsageError
 
 GAME = """
@@ -148,10 +148,9 @@ def test_finished_cells_are_skipped(finished):
     assert written("*/**/*") == before
 
 
-def test_a_warm_start_that_finished_cells_used_is_not_replaced_in_silence(finished, capsys):
+def test_a_warm_start_that_finished_cells_used_is_not_replaced_in_silence(finished):
     def notes(seeds):
-        plan(list(replace(read_recipe("tiny.yaml"), seeds=seeds).jobs()), Path("out"), {})
-        return " ".join(capsys.readouterr().err.split())
+        return " ".join(make_agenda(list(replace(read_recipe("tiny.yaml"), seeds=seeds).jobs()), Path("out"), {}).notes)
 
     Path("out/cells/vowels/branching/seed-0.json").unlink()
     assert notes(2) == ""
@@ -197,7 +196,7 @@ def test_a_bug_in_one_algorithm_costs_only_its_cell_and_leaves_a_traceback(finis
     assert len(by_method()) == 3 and Path("out/report.html").exists()
     Path("bug.py").write_text(MINE.replace("centred =", "bug ="), encoding="utf-8")  # nothing is lost, so no --redo
     jobs = read_recipe("tiny.yaml").with_algorithm("bug.py:bug").jobs()
-    assert [step.name for step in plan(list(jobs), Path("out"), {})] == ["vowels/bug/0"]
+    assert [step.name for step in make_agenda(list(jobs), Path("out"), {}).steps] == ["vowels/bug/0"]
 
 
 def test_an_evaluation_set_is_added_without_retraining(finished):
@@ -237,7 +236,7 @@ def test_validation_leaves_the_test_split_untouched(fresh, monkeypatch):
 @pytest.mark.parametrize("name", built_in())
 def test_built_in_recipes_plan_with_a_token_budget_for_every_cell(name, tmp_path):
     jobs = list(read_recipe(name).jobs(["*/*/0"]))
-    assert {str(job) for job in jobs} < {step.name for step in plan(jobs, tmp_path, {})}
+    assert {str(job) for job in jobs} < {step.name for step in make_agenda(jobs, tmp_path, {}).steps}
     budgets = {(job.environment, job.request["set"]["max_generated_tokens"]) for job in jobs}
     assert len(budgets) == len({job.environment for job in jobs})
 

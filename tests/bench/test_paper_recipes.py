@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from marl_bench.options import merged, read_settings, train_flags
-from marl_bench.training import make_trainer
+from marl_bench.runner.requests import merged, read_settings, train_flags
+from marl_bench.runner.training import make_trainer
 from support import ROOT, public, small_model
 
 LOCAL = {"minerva": "minerva_math", "olympiad": "olympiadbench"}

@@ -1,9 +1,5 @@
-"""The `marl` command: its flags, and how it reports a mistake. Each command imports only what it needs."""
+"""Each command's flags. A command imports what it needs only when it runs, so that `marl --help` is quick."""
 
-import io
-import logging
-import os
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -48,7 +44,7 @@ Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. By defa
 @app.command("list")
 def list_command() -> None:
     """Show the environments, algorithms and policies."""
-    from marl_bench.display import show_catalogue
+    from marl_bench.cli.display import show_catalogue
 
     show_catalogue()
 
@@ -56,7 +52,7 @@ def list_command() -> None:
 @app.command()
 def demo(seed: int = 0, out: Out = None) -> None:
     """Train two tiny math agents from scratch, in a few minutes on a CPU."""
-    from marl_bench.training import run_training
+    from marl_bench.cli.training import run_training
 
     run_training("math_hier-v0", {"model": "nano", "level": 0, "seed": seed, "out": out})
 
@@ -75,7 +71,7 @@ def play(
     settings: SamplingSettings = None,
 ) -> None:
     """Play one role yourself. The scripted expert plays the others unless --policy says otherwise."""
-    from marl_bench.playing import Match, play_by_hand
+    from marl_bench.cli.playing import Match, play_by_hand
 
     play_by_hand(Match(env, policy or [], data, split, level, solo, env_arg or [], settings or []), role, seed)
 
@@ -96,7 +92,7 @@ def eval_command(
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Measure success, with a 95% interval. Models are greedy unless a temperature is set."""
-    from marl_bench.playing import Match, run_evaluation
+    from marl_bench.cli.playing import Match, run_evaluation
 
     match = Match(env, policy or [], data, split, level, solo, env_arg or [], settings or [])
     run_evaluation(match, episodes, seed, out, as_json)
@@ -126,8 +122,9 @@ def train(
     ray_address: Annotated[str | None, Option(metavar="HOST:PORT", help="A Ray cluster for co-training.")] = None,
 ) -> None:
     """Warm-start a team on scripted play, train it by RL, and score it on held-out tasks."""
-    from marl_bench.options import assignments, by_name, merged, models, named_sets, read_settings, train_flags
-    from marl_bench.training import run_training
+    from marl_bench.cli.flags import assignments, by_name, models
+    from marl_bench.cli.training import run_training
+    from marl_bench.runner.requests import merged, named_sets, read_settings, train_flags
 
     flags = {
         "algo": algo, "model": models(model or []), "data": data, "level": level, "solo": solo or None, "steps": steps,
@@ -161,10 +158,11 @@ def bench(
     """Compare algorithms over environments and seeds, at an equal budget and from the same warm starts."""
     from dataclasses import replace
 
-    from marl_bench.bench import carry_out, conclude, plan
-    from marl_bench.options import assignments, merged, named_sets
-    from marl_bench.pools import pool
-    from marl_bench.recipe import read_recipe
+    from marl_bench.cli.benchmarking import conclude, run_cells
+    from marl_bench.cli.flags import assignments
+    from marl_bench.runner.pools import Workers
+    from marl_bench.runner.recipe import read_recipe
+    from marl_bench.runner.requests import merged, named_sets
 
     chosen = read_recipe(recipe)
     for spec in algo or ():
@@ -173,10 +171,8 @@ def bench(
     overrides = merged({}, {"model": model, "data": data, "set": changes})
     chosen = replace(chosen, seeds=seeds or chosen.seeds, overrides=overrides)
     folder = (out or Path("runs", Path(recipe).stem + "-validation" * validation)).resolve()
-    failures = {}
-    if steps := plan(list(chosen.jobs(only or ())), folder, named_sets(eval_data or []), redo):
-        with pool(jobs, gpus_per_cell, ray_address) as submit:
-            failures = carry_out(steps, folder, submit, jobs)
+    workers = Workers(jobs, gpus_per_cell, ray_address)
+    failures = run_cells(list(chosen.jobs(only or ())), folder, named_sets(eval_data or []), redo, workers)
     conclude(folder, "grpo" if "grpo" in chosen.methods else next(iter(chosen.methods)), failures)
 
 
@@ -207,8 +203,8 @@ def credit(
     name: AuditName = None,
 ) -> None:
     """Score each algorithm's credit against the advantages that forking finds. By default, the noisy teacher plays."""
-    from marl_bench.audits.command import destination, run_credit
-    from marl_bench.playing import Match
+    from marl_bench.cli.auditing import destination, run_credit
+    from marl_bench.cli.playing import Match
 
     match = Match(env, policy or [], data, split, level, solo, env_arg or [], settings or [])
     path = destination("credit", env, out, name)
@@ -232,8 +228,8 @@ def lazy(
     name: AuditName = None,
 ) -> None:
     """For each role: the success lost when it idles, its causal influence, and its attention-suppression KL."""
-    from marl_bench.audits.command import destination, run_lazy
-    from marl_bench.playing import Match
+    from marl_bench.cli.auditing import destination, run_lazy
+    from marl_bench.cli.playing import Match
 
     match = Match(env, policy or [], data, split, level, solo, env_arg or [], settings or [])
     run_lazy(match, cross or [], destination("lazy", env, out, name), tasks=tasks, seed=seed)
@@ -246,41 +242,10 @@ def report(
     baseline: Annotated[str | None, Option(metavar="METHOD", help="By default, grpo.")] = None,
 ) -> None:
     """Write one HTML file with curves, verdicts, audits and episodes, and its tables as CSV, Markdown and LaTeX."""
-    from marl_bench.display import show_text
+    from marl_bench.cli.display import show_text
     from marl_bench.report import write_report
 
     show_text(f"Report: {write_report(folders, out, baseline)}")
 
 
 app.command()(grade)
-
-
-def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # model text may not fit the console's encoding
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    for name in ("marl_envs", "marl_trainers"):
-        logging.getLogger(name).addHandler(handler := logging.StreamHandler())
-        handler.setFormatter(logging.Formatter("note: %(message)s"))
-    try:
-        sys.exit(app(args=sys.argv[1:] or ["--help"], prog_name="marl", standalone_mode=False))
-    except (KeyboardInterrupt, typer.Abort):
-        sys.exit(130)
-    except typer.TyperException as error:
-        _fail(error.format_message())
-    except OSError as error:
-        _fail(str(error))
-    except ValueError as error:
-        from marl_envs import UsageError
-
-        if not isinstance(error, UsageError):
-            raise
-        _fail(str(error))
-
-
-def _fail(message: str) -> None:
-    from marl_envs.core.views import printable
-
-    print(f"error: {printable(' '.join(message.split()))[:600]}", file=sys.stderr)
-    sys.exit(2)

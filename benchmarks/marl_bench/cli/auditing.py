@@ -6,14 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from marl_bench import cells, display
+from marl_bench import cells
 from marl_bench.audits.credit import audit_credit
 from marl_bench.audits.lazy import audit_lazy
 from marl_bench.cells import Audit
-from marl_bench.options import ALL_ROLES, by_name
-from marl_bench.playing import Match
-from marl_bench.recipe import checked_name
+from marl_bench.cli import display
+from marl_bench.cli.flags import by_name
+from marl_bench.cli.playing import Match
 from marl_bench.report import audit_tables, show_table
+from marl_bench.runner.recipe import checked_name
+from marl_bench.runner.requests import ALL_ROLES
 from marl_envs import UsageError
 from marl_trainers.algorithm import BUILT_IN
 

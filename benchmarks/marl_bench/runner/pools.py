@@ -6,11 +6,21 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import psutil
 
 Submit = Callable[..., Future]
+
+
+@dataclass(frozen=True)
+class Workers:
+    """How many steps run at once, with how many GPUs each, and on which Ray cluster if any."""
+
+    count: int = 1
+    gpus: float = 0
+    ray_address: str | None = None
 
 
 def _here(function: Callable[..., Any], *arguments: Any) -> Future:
@@ -47,7 +57,8 @@ def _devices(worker: int, gpus: float) -> str | None:
 
 
 @contextmanager
-def pool(jobs: int, gpus: float, ray_address: str | None) -> Iterator[Submit]:
+def pool(workers: Workers) -> Iterator[Submit]:
+    jobs, gpus, ray_address = workers.count, workers.gpus, workers.ray_address
     if ray_address is not None:
         from marl_trainers.cluster import connected
 

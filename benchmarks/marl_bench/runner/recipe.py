@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from marl_bench.options import merged, read_settings, train_flags
+from marl_bench.runner.requests import merged, read_settings, train_flags
 from marl_envs import UsageError
 from marl_envs.data.files import read_text
 from marl_envs.errors import unknown
 from marl_envs.usercode import is_file_spec
 
-FOLDER = Path(__file__).with_name("recipes")
+FOLDER = Path(__file__).parents[1] / "recipes"
 _NAME = re.compile(r"\w[\w.+-]{0,63}", re.ASCII)  # names become folders
 
 

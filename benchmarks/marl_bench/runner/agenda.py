@@ -1,22 +1,18 @@
-"""`marl bench`: run a recipe's missing cells, then compare them."""
+"""What a benchmark folder still lacks, as steps in order."""
 
-import traceback
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from marl_agents.specs import check_roles
 from marl_agents.teams import checkpoints
-from marl_bench import cell_runs, cells, display
+from marl_bench import cells
 from marl_bench.cells import Cell
-from marl_bench.comparison import compare
-from marl_bench.options import merged
-from marl_bench.pools import Submit
-from marl_bench.recipe import Job
-from marl_bench.report import show_comparison, write_report
-from marl_bench.training import make_config, make_env, split_settings
+from marl_bench.runner import cell_runs
+from marl_bench.runner.recipe import Job
+from marl_bench.runner.requests import merged
+from marl_bench.runner.training import make_config, make_env, split_settings
 from marl_envs import UsageError
 
 
@@ -28,7 +24,13 @@ class Step:
     after: str | None = None
 
 
-def plan(jobs: Sequence[Job], folder: Path, more_sets: dict[str, str], redo: bool = False) -> list[Step]:
+@dataclass(frozen=True)
+class Agenda:
+    steps: list[Step]
+    notes: list[str]
+
+
+def make_agenda(jobs: Sequence[Job], folder: Path, more_sets: dict[str, str], redo: bool = False) -> Agenda:
     """What is still to do, in order. Mistakes in any cell's settings come out here, before the first is run."""
     if not jobs:
         raise UsageError("no cell matches --only; a pattern is ENVIRONMENT, ENVIRONMENT/METHOD or */METHOD")
@@ -54,20 +56,21 @@ def plan(jobs: Sequence[Job], folder: Path, more_sets: dict[str, str], redo: boo
         if adds:
             name = f"{job} on {', '.join(adds)}"
             steps[name] = Step(name, partial(cell_runs.add_sets, sets=adds), job, None if cell else str(job))
+    notes = []
     for (environment, method), why in objections.items():
         if why:
-            display.note(f"skipping {method} on {environment}: {why}")
+            notes.append(f"skipping {method} on {environment}: {why}")
     if objections and all(objections.values()) and not cells.read_cells(folder):
         raise UsageError("no method applies to its environment")
     if any(not step.job.request.get("set", {}).get("max_generated_tokens") for step in steps.values()):
-        display.note("without max_generated_tokens, methods get equal steps, and a branching sampler more tokens")
+        notes.append("without max_generated_tokens, methods get equal steps, and a branching sampler more tokens")
     starting = (step.job for step in steps.values() if step.function is cell_runs.run_start)
     if lost := dict.fromkeys(f"{job.environment} seed {job.seed}" for job in starting if _start_is_lost(job, folder)):
-        display.note(
+        notes.append(
             f"{folder} has finished cells of {', '.join(lost)}, but not their warm starts. These are trained again, "
             "and differ on another processor or thread count"
         )
-    return list(steps.values())
+    return Agenda(list(steps.values()), notes)
 
 
 def _start_is_lost(job: Job, folder: Path) -> bool:
@@ -104,48 +107,3 @@ def _objection(job: Job, more_sets: dict[str, str]) -> str | None:
         return algorithm.objection(env)
     except UsageError as error:
         raise UsageError(f"{job.environment}/{job.method}: {error}") from None
-
-
-def _failure(step: Step, error: BaseException, folder: Path) -> str:
-    """One line. A bug, most likely in the user's algorithm, also leaves its traceback."""
-    cause = getattr(error, "cause", None) or error  # Ray wraps it
-    if isinstance(cause, UsageError):
-        return str(cause)
-    folder.mkdir(parents=True, exist_ok=True)
-    with (log := folder / "errors.log").open("a", encoding="utf-8", errors="backslashreplace") as file:
-        print(f"{step.name}\n", *traceback.format_exception(error), sep="", file=file)
-    return f"{type(cause).__name__}: {cause} (the traceback is in {log})"
-
-
-def carry_out(steps: Sequence[Step], folder: Path, submit: Submit, at_once: int) -> dict[str, str]:
-    """Returns the failures by step. One cell's failure does not cost the others."""
-    waiting = list(steps)
-    done: set[str | None] = {None}
-    running: dict[Future, Step] = {}
-    failures: dict[str, str] = {}
-    while True:
-        while len(running) < at_once and (step := next((s for s in waiting if s.after in done), None)):
-            waiting.remove(step)
-            running[submit(step.function, folder, step.job)] = step
-        if not running:
-            return failures
-        for future in wait(running, return_when=FIRST_COMPLETED).done:
-            step, error = running.pop(future), future.exception()
-            if isinstance(error, BrokenExecutor):
-                raise UsageError("a worker died, perhaps out of memory; run the command again to go on")
-            if error is None:
-                done.add(step.name)
-            else:
-                failures[step.name] = _failure(step, error, folder)
-            outcome = f"failed: {failures[step.name]}" if error else "done"
-            display.note(f"{len(done) - 1 + len(failures)}/{len(steps)} {step.name} {outcome}")
-
-
-def conclude(folder: Path, baseline: str, failures: dict[str, str]) -> None:
-    if finished := cells.read_cells(folder):
-        known = baseline if any(cell.method == baseline for cell in finished) else None
-        show_comparison(compare(finished, known))
-        display.show_text(f"Report: {write_report([folder], baseline=known)}")
-    if failures:
-        name, why = next(iter(failures.items()))
-        raise UsageError(f"{name} failed: {why}" + (f"; so did {len(failures) - 1} more" if len(failures) > 1 else ""))

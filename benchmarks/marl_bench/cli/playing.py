@@ -9,8 +9,9 @@ from typing import Any
 import marl_envs
 from marl_agents import Policy, evaluate, load_policies, rollout, write_episodes
 from marl_agents.teams import find_team
-from marl_bench import display
-from marl_bench.options import ALL_ROLES, assignments, by_name, merged
+from marl_bench.cli import display
+from marl_bench.cli.flags import assignments, by_name
+from marl_bench.runner.requests import ALL_ROLES, merged
 from marl_envs import GameEnv, UsageError
 from marl_envs.core.state import role_of
 

@@ -13,10 +13,10 @@ from marl_agents import evaluate, load_policies
 from marl_agents.teams import find_team, read_json, write_json
 from marl_bench import cells
 from marl_bench.cells import Cell, Score
-from marl_bench.options import merged
-from marl_bench.recipe import Job
 from marl_bench.report.runs import run_cell, scores_of
-from marl_bench.training import make_env, make_trainer, split_settings
+from marl_bench.runner.recipe import Job
+from marl_bench.runner.requests import merged
+from marl_bench.runner.training import make_env, make_trainer, split_settings
 from marl_envs import UsageError
 from marl_trainers.algorithm import scripted_roles
 
