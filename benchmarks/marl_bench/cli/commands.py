@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from marl_bench.grading.command import grade
+from marl_bench.cli.grade import grade
 
 app = typer.Typer(
     help="Environments and trainers for teams of language-model agents.",

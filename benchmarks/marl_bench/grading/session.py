@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from marl_agents.progress import progress
-from marl_bench.display import note, show_text
+from marl_bench.cli.display import note, show_text
 from marl_bench.grading.grades import Grade, as_csv, as_gradescope, as_text
 from marl_bench.grading.rubric import checks_of, find_assignment
 from marl_bench.grading.submission import SUFFIXES, spelled
