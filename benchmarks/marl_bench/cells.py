@@ -27,10 +27,22 @@ class Score:
     ci95: tuple[float, float]
     episodes: int
     turns: float
+    faults: int = 0
+    """Episodes that a server's fault left unscored. They are not among `episodes`."""
     samples: int = 0
     """Episodes a task at the training temperature. 0 if none were drawn."""
     solved: tuple[int, ...] = ()
     """At place c, the number of tasks on which c of those samples succeeded."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One point of a method's sweep."""
+
+    settings: dict[str, Any]
+    areas: tuple[float, ...]
+    """The area under the validation curve, for each tuning seed."""
+    chosen: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +64,10 @@ class Cell:
     """By metric, points of (tokens generated so far, value)."""
     added_sets: dict[str, str] = field(default_factory=dict)
     """By name, the source of each evaluation set that was scored afterwards."""
+    revision: int = 1
+    """Of the game's rules. Results of different revisions are not comparable."""
+    sweep: tuple[Trial, ...] = ()
+    """The trials from which the method's settings were chosen, if the recipe has a sweep."""
 
     def place(self, folder: Path) -> Path:
         return cell_file(folder, self.environment, self.method, self.seed)
