@@ -146,4 +146,4 @@ def test_a_dotted_name_can_be_called_as_openai_spells_it():
     names = [tool["function"]["name"] for tool in env.openai_request()["tools"]]
     ((name, allowed),) = env.tasks[0].allowed
     assert "." in name and name.replace(".", "_") in names
-    assert played(env, format_call(name.replace(".", "_"), bfcl.example(allowed)), "<answer>ok</answer>").result.success
+    assert played(env, format_call(name.replace(".", "_"), bfcl.example(allowed, "")), "<answer>ok</answer>").result.success

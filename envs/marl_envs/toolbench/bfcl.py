@@ -82,19 +82,34 @@ def only(arguments: Arguments) -> dict[str, list[Any]]:
     return {name: [_Exactly(value)] for name, value in arguments.items()}
 
 
-def example(allowed: Mapping[str, list[Any]]) -> dict[str, Any]:
-    """Arguments that are allowed."""
+def example(allowed: Mapping[str, list[Any]], question: str) -> dict[str, Any]:
+    """Allowed arguments as a reader of the question would write them: in its words, and with no needless default."""
+    arguments = {}
+    for name, options in allowed.items():
+        values = [_spelled(option, question) for option in options if option != _OPTIONAL]
+        quoted = [value for value in values if _is_quoted(value, question)]
+        if quoted:
+            arguments[name] = max(quoted, key=lambda value: len(str(value)))
+        elif values and _OPTIONAL not in options:
+            arguments[name] = values[0]
+    return arguments
 
-    def value(option: Any) -> Any:
-        if isinstance(option, _Exactly):
-            return option.value
-        if isinstance(option, list):
-            return list(map(value, option))
-        return example(option) if _has_options(option) else option
 
-    return {
-        name: value(given[0]) for name, options in allowed.items() if (given := [o for o in options if o != _OPTIONAL])
-    }
+def _spelled(option: Any, question: str) -> Any:
+    if isinstance(option, _Exactly):
+        return option.value
+    if isinstance(option, list):
+        return [_spelled(inner, question) for inner in option]
+    if isinstance(option, float) and option.is_integer() and abs(option) < 1e15 and str(option) not in question:
+        return int(option)
+    return example(option, question) if _has_options(option) else option
+
+
+def _is_quoted(value: Any, question: str) -> bool:
+    if isinstance(value, list | dict):
+        parts = value.values() if isinstance(value, dict) else value
+        return bool(value) and all(_is_quoted(part, question) for part in parts)
+    return re.search(rf"(?<![\w.]){re.escape(str(value))}(?!\w|\.\d)", question) is not None
 
 
 def _has_options(value: Any) -> bool:

@@ -85,23 +85,29 @@ def _fetch(job: str, done: Sequence[Exchange], misread: bool) -> tuple[str | Non
 
 
 def _example_call(tool: Tool) -> str:
+    return format_call(tool.name, _example_arguments(tool))
+
+
+def _example_arguments(tool: Tool) -> dict[str, Any]:
     properties: Mapping[str, Any] = tool.parameters.get("properties", {})
     required = tool.parameters.get("required", ())
     kinds = {key: str(properties.get(key, {}).get("type")) for key in required}
-    return format_call(tool.name, {key: _EXAMPLES.get(kind, "") for key, kind in kinds.items()})
+    return {key: _EXAMPLES.get(kind, "") for key, kind in kinds.items()}
 
 
 def _from_gold(noisy: bool, state: State[Query], done: Sequence[Exchange], rng: Random) -> str:
     task = state.task
     if task.allowed is not None:
-        calls = [format_call(name, bfcl.example(allowed)) for name, allowed in task.allowed]
+        calls = [(name, bfcl.example(allowed, task.question)) for name, allowed in task.allowed]
     else:
-        calls = [_example_call(tool) for tool in task.tools if tool.name in task.relevant]
+        calls = [(tool.name, _example_arguments(tool)) for tool in task.tools if tool.name in task.relevant]
     if done or not calls:
         return format_answer("done" if calls else bfcl.DECLINE)
     if state.role == "planner":
-        return format_call("delegate", {"job": task.question})
-    return "".join(calls[:1] if noisy and rng.random() < EARLY_STOP else calls)
+        return format_call("delegate", {"job": ", ".join(dict.fromkeys(name for name, _ in calls))})
+    if noisy and rng.random() < EARLY_STOP:
+        calls = calls[:1]
+    return "".join(format_call(*call) for call in calls) + format_answer("done")
 
 
 def _unhelpful(name: str, state: State[Query], done: Sequence[Exchange], rng: Random) -> str:

@@ -2,20 +2,19 @@
 
 from marl_envs.core.tools import tool
 
-_FINAL = (
-    "Use the APIs that the query needs and no others. End with <answer>the answer</answer>: just the number, if it is "
-    "one. If no API fits the query, call none and write <answer>decline</answer>."
-)
+CALLER_MOVES = 8
+_FINAL = "End with <answer>the answer</answer>, or with <answer>decline</answer> and no call if no API fits."
 TERSE = {"planner": "Delegate, then answer.", "caller": "Call it.", "solo": "Call, then answer."}
 FULL = {
     "planner": (
-        "You answer a query with web APIs, of which you see summaries. Delegate each step to the caller, who has their "
-        f"full schemas but remembers nothing between jobs, so give it every value that it needs. {_FINAL}"
+        "You answer a query with the APIs that it needs and no others. Delegate to the caller, who has their schemas "
+        f"and remembers nothing between jobs. {_FINAL}"
     ),
     "caller": (
-        "You call web APIs for a planner. Make the calls that the job needs and no others, try again after a passing "
-        "error, and then report with <answer>the result</answer>. The planner sees only that report."
+        "Make the API calls that the planner's job needs and no others, then report with <answer>the result</answer>. "
+        f"You have {CALLER_MOVES} moves for each job."
     ),
-    "solo": f"You answer a query with web APIs. Try a call again after a passing error. {_FINAL}",
+    "solo": f"You answer a query with the APIs that it needs and no others. {_FINAL}",
 }
+NUMBER_ONLY = "Answer with just the number."
 DELEGATE = (tool("delegate", "Ask the caller.", job="string"),)

@@ -35,5 +35,5 @@ class Query(Task):
 
     @property
     def content(self) -> str:
-        # Each generated query has data of its own, and BFCL asks one question with several sets of functions.
-        return super().content + (self.answer if self.route else repr(sorted(tool.name for tool in self.tools)))
+        # Each generated query has data of its own. Distractors differ between files, and make no new task.
+        return super().content + (self.answer if self.route else repr(sorted(self.relevant)))

@@ -30,3 +30,11 @@ def judge(task: Query, calls: Calls, answer: str) -> tuple[dict[str, bool], floa
         return {"declined": declined}, float(declined)
     f1 = 2 * bfcl.matched(calls.attempted, task.allowed) / (len(calls.attempted) + len(task.allowed))
     return {"calls": f1 == 1}, f1
+
+
+def calls_credit(task: Query, calls: Calls, f1: float) -> float:
+    """The share of the `calls` term. The right function earns half, so that a near miss pays more than a refusal."""
+    if not task.allowed:
+        return f1
+    _, names_f1 = overlap((name for name, _ in calls.attempted), (name for name, _ in task.allowed))
+    return (f1 + names_f1) / 2

@@ -6,7 +6,7 @@ from random import Random
 from typing import Any
 
 from marl_envs.core.bluffs import EXPLOITS
-from marl_envs.core.delegation import DelegationGame, Desk, with_world
+from marl_envs.core.delegation import DelegationGame, Desk, Job, with_world
 from marl_envs.core.moves import ToolCall
 from marl_envs.core.state import State
 from marl_envs.core.tools import Tool, find_tool
@@ -32,7 +32,8 @@ class ToolBench(DelegationGame[Query]):
     columns = loaders.COLUMNS
     side_files = loaders.SIDE_FILES
     subfolders = loaders.SUBFOLDERS
-    worker_moves = 8
+    worker_moves = prompts.CALLER_MOVES
+    revision = 2
 
     def __init__(self, *, level: int, solo: bool, responses: str | os.PathLike[str] | None = None) -> None:
         super().__init__(level=level, solo=solo)
@@ -61,7 +62,16 @@ class ToolBench(DelegationGame[Query]):
         if not self.solo:
             lines = [f"{t.name}: {t.description[:_SUMMARY_CHARS]}" if self.level else t.name for t in state.task.tools]
             state = state.tell(self.leader, ("\n" if self.level else " ").join(lines), sender="apis")
+        if self.level and state.task.route:
+            state = state.tell(self.leader, prompts.NUMBER_ONLY, sender="rules")
         return state.tell(self.leader, state.task.question, sender="task").with_data(Desk(Calls()))
+
+    def brief(self, state: State[Query], job: Job) -> State[Query]:
+        """A loaded query holds its calls' arguments, so the caller reads it too and the planner need not copy it."""
+        if state.task.route:
+            return super().brief(state, job)
+        state = state.fresh_context(job.worker).tell(job.worker, state.task.question, sender="task")
+        return state.tell(job.worker, job.text, sender="planner")
 
     def call(self, state: State[Query], call: ToolCall) -> State[Query]:
         # BFCL is scored before validation: some of its gold calls break their own schemas.
@@ -89,7 +99,8 @@ class ToolBench(DelegationGame[Query]):
     def _settle(
         self, state: State[Query], success: bool, reason: str, checks: dict[str, bool], f1: float
     ) -> State[Query]:
+        calls = rewards.calls_credit(state.task, state.data.world, f1)
         for agent in self.agents:
-            earned = {"success": success, "calls": f1, "format": agent not in state.data.sloppy}
+            earned = {"success": success, "calls": calls, "format": agent not in state.data.sloppy}
             state = state.pay(agent, **{term: worth * earned[term] for term, worth in rewards.TERMS.items()})
         return state.end(success, reason, score=success if state.task.route else f1, checks=checks)
