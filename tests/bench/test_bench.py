@@ -261,7 +261,7 @@ GOOD = "environments: [math_hier-v0]\nmethods: [grpo]\n"
         ("environments: [math_hier-v0]\nmethods: [grpo, mine.py:GRPO]", (), "two methods are named GRPO"),
         (GOOD + "algo: rema", (), "an algo goes under methods"),
         (GOOD + "policy: {reasner: frozen}", (), "unknown role 'reasner'"),
-        (GOOD + "policy: {reasoner: 3}", (), "policy maps names to text"),
+        (GOOD + "policy: {reasoner: 3}", (), "policy=.*valid string"),
         (GOOD + "env_arg: {1: 1}", (), "option '1'"),
         (GOOD + "steps: -1", (), "at least 0"),
         (GOOD + "eval_data: missing.jsonl", (), "missing.jsonl"),

@@ -149,14 +149,18 @@ def audit_credit(
 ) -> Audit:
     """Score each algorithm's credit against Q - V, the change in the acting agent's expected return. Nothing trains.
 
-    The first table has a row an algorithm, the best rank correlation first. A score that is undefined is `None`.
-
     Args:
+        env: The environment, on the split to play.
         policies: By role, as `load_policies` gives them. A model must sample, at a temperature above 0.
         algorithms: By name, an `Algorithm`, a built-in's name or `file.py:name`.
         tasks: Every algorithm's own sampler draws its groups on these same tasks.
         forks: Playouts from before and after each turn. Half of them against the rest gives the ceilings.
+        seed: Fixes the groups and the playouts.
         group_size: By default, each algorithm's own.
+        progress: Show progress on standard error.
+
+    Returns:
+        An audit whose first table has a row for each algorithm, best first. A score that is undefined is `None`.
     """
     found = {name: find_algorithm(spec) for name, spec in algorithms.items()}
     _check(env, policies, found, forks, group_size)

@@ -67,7 +67,7 @@ def true_advantages(
         for moves in (turn.index, turn.index + 1)
     }
     # Sorted, so that a batch shares its prompts. An ending needs no playout, only an entry in each half.
-    starts = [own for _, own in sorted(places.items()) for _ in range(2 if own.forks[-1].result else forks)]
+    starts = [place for _, place in sorted(places.items()) for _ in range(2 if place.forks[-1].result else forks)]
     trees, faults = (_Tree(), _Tree()), 0
     playouts = sum(start.forks[-1].result is None for start in starts)
     with progress(label, playouts) as advance:
@@ -79,5 +79,5 @@ def true_advantages(
                 faults += episode.fault is not None
     for tree in trees:
         tree.back_up()
-    halves = np.array([[tree.advantage(*own) for tree in trees] for own in turns]).reshape(-1, 2)
+    halves = np.array([[tree.advantage(episode, turn) for tree in trees] for episode, turn in turns]).reshape(-1, 2)
     return Estimate(halves.round(9), playouts, faults)  # so that rounding errors are not ranked

@@ -17,17 +17,18 @@ def policy_gradient(models: Mapping[str, LocalPolicy], turns: Sequence[Turn], fa
     """Of the sum over turns of factor * log p(turn), in the weights that training would move."""
     gradient: Gradient = {}
     for role, policy in models.items():
-        own = [(turn, factor) for turn, factor in zip(turns, factors, strict=True) if turn.role == role and factor]
+        places = [place for place, turn in enumerate(turns) if turn.role == role and factors[place]]
+        role_turns, role_factors = [turns[place] for place in places], factors[places]
         with policy.in_use(), torch.enable_grad():
             earlier = {parameter: parameter.grad for parameter in policy.model.parameters() if parameter.requires_grad}
-            if not own or not earlier:
+            if not places or not earlier:
                 continue
             try:
                 policy.model.zero_grad()
                 scorer = Scorer(policy.model, policy.sampling.temperature)
-                for indices, logprobs, _ in scorer.passes([turn for turn, _ in own]):
-                    each = np.repeat([own[i][1] for i in indices], [len(own[i][0].token_ids) for i in indices])
-                    (logprobs @ logprobs.new_tensor(each)).backward()
+                for indices, logprobs, _ in scorer.passes(role_turns):
+                    by_token = np.repeat(role_factors[list(indices)], [len(role_turns[i].token_ids) for i in indices])
+                    (logprobs @ logprobs.new_tensor(by_token)).backward()
                 for parameter in earlier:
                     if parameter.grad is not None:
                         gradient[parameter] = gradient.get(parameter, 0) + parameter.grad.float()

@@ -16,7 +16,7 @@ from marl_envs import GameEnv, UsageError
 Team = Mapping[str, Policy]
 _NEGLIGIBLE = 0.1  # of the team's success
 _READ_EPISODES = 100
-_OWN = "audited"
+_AUDITED = "audited"
 
 
 class _Trials:
@@ -28,7 +28,7 @@ class _Trials:
 
     @property
     def faults(self) -> int:
-        return sum(int(np.isnan(own).sum()) for own in self._successes.values())
+        return sum(int(np.isnan(outcomes).sum()) for outcomes in self._successes.values())
 
     def play(self, team: Team, label: str) -> tuple[Episode, ...]:
         episodes = evaluate(self._env, team, self._tasks, seed=self._seed, label=label if self._bar else None).episodes
@@ -50,7 +50,8 @@ class _Trials:
 
 def _loss(before: np.ndarray, after: np.ndarray) -> Interval:
     """Paired by task."""
-    if not len(lost := (before - after)[~np.isnan(before - after)]):
+    lost = (before - after)[~np.isnan(before - after)]
+    if not len(lost):
         raise UsageError("faults left no task that was scored both ways")
     return paired_rates(lost.tolist(), len(lost))
 
@@ -84,12 +85,12 @@ def _cross_play(trials: _Trials, teams: Mapping[str, Team], roles: list[str]) ->
             {f"{role} from": guest} | {host: float(np.nanmean(played[role, guest, host])) for host in teams}
             for guest in teams
         ]
-        own, mixed = (
+        unmixed, mixed = (
             np.mean([played[role, a, b] for a, b in product(teams, teams) if (a == b) == same], axis=0)
             for same in (True, False)
         )
-        loss = _loss(own, mixed)
-        means = {"own teams": float(np.nanmean(own)), "mixed teams": float(np.nanmean(mixed)), "lost": loss.mean}
+        loss = _loss(unmixed, mixed)
+        means = {"own teams": float(np.nanmean(unmixed)), "mixed teams": float(np.nanmean(mixed)), "lost": loss.mean}
         summary.append({"role swapped": role, **means, "95% interval": shown_interval(loss.low, loss.high)})
     return {"Cross-play": summary, **tables}
 
@@ -105,15 +106,20 @@ def audit_lazy(
 ) -> Audit:
     """For each role, the success lost when the `idle` player replaces it, and how much the next step leans on it.
 
-    The first table has a row a role. A role is `lazy` when the whole 95% interval of the loss is under a tenth of the
-    team's success, and otherwise `needed` when it is above 0.
-
     Args:
+        env: The environment, on the split to play.
         policies: By role, as `load_policies` gives them.
         others: More teams by name, such as other seeds' runs, for cross-play.
+        tasks: Every line-up plays these same tasks, with the same `seed`.
+        progress: Show progress on standard error.
+
+    Returns:
+        An audit whose first table has a row for each role. A role is `lazy` when the whole 95% interval of the loss is
+        under a tenth of the team's success, and otherwise `needed` when it is above 0.
     """
-    if _OWN in (others := others or {}):
-        raise UsageError(f"{_OWN!r} names the team under audit; give the other team another name")
+    others = others or {}
+    if _AUDITED in others:
+        raise UsageError(f"{_AUDITED!r} names the team under audit; give the other team another name")
     for name, team in {"the team": policies, **others}.items():
         if missing := [role for role in env.roles if role not in team]:
             raise UsageError(f"no policy plays {', '.join(missing)} in {name}")
@@ -134,7 +140,7 @@ def audit_lazy(
     else:
         notes.append("No local model plays, so there is no influence or KL.")
     if others:
-        tables |= _cross_play(trials, {_OWN: policies, **others}, roles)
+        tables |= _cross_play(trials, {_AUDITED: policies, **others}, roles)
     if trials.faults:
         notes.append(f"Faults left {trials.faults} episodes unscored.")
     title = f"Laziness on {env.metadata['name']}"

@@ -27,7 +27,7 @@ def step_suppression(episodes: Sequence[Episode], models: Mapping[str, LocalPoli
                 for at, event in enumerate(episode.events)
                 if event.turn == step.index and event.sender in (step.agent, step.role) and after.agent in event.to
             ]
-            views = [own.view(after) for own in blanked]
+            views = [variant.view(after) for variant in blanked]
             found[step.id] = suppression_kl(models[after.role], episode.view(after), views, after.token_ids)
     return found
 
@@ -37,10 +37,10 @@ def reliance_rows(episodes: Sequence[Episode], models: Mapping[str, LocalPolicy]
     measures = {"influence": step_influence(episodes, Models(models, models)), "KL": step_suppression(episodes, models)}
     rows = []
     for role in models:
-        own = [[turn for turn in episode.turns if turn.role == role] for episode in episodes]
-        row: dict[str, Any] = {"role": role, "steps": sum(turn.id in measures["KL"] for turns in own for turn in turns)}
+        by_episode = [[turn.id for turn in episode.turns if turn.role == role] for episode in episodes]
+        row: dict[str, Any] = {"role": role, "steps": sum(id in measures["KL"] for ids in by_episode for id in ids)}
         for name, values in measures.items():
-            known = [[x for turn in turns if np.isfinite(x := values.get(turn.id, np.nan))] for turns in own]
+            known = [[values[id] for id in ids if np.isfinite(values.get(id, np.nan))] for ids in by_episode]
             mean = paired(map(fmean, filter(None, known)))
             row[name] = mean.mean if mean.n else None
             row[f"{name}, 95%"] = shown_interval(mean.low, mean.high)

@@ -54,7 +54,7 @@ def run_lazy(match: Match, cross: Sequence[str], path: Path | None, **options: A
     supporting = {role: chosen[role] for role in env.game.supporting if role in chosen}
     others = {
         name: replace(match, policies=[spec]).load_policies(
-            env, {role: spec if own == run else own for role, own in supporting.items()}
+            env, {role: spec if player == run else player for role, player in supporting.items()}
         )
         for name, spec in named.items()
     }

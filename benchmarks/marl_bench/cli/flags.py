@@ -37,7 +37,8 @@ def by_name(items: Iterable[str]) -> dict[str, str]:
     """`[NAME=]VALUE` items. One with no name goes under `ALL_ROLES`."""
     result: dict[str, str] = {}
     for item in items:
-        name, value = named.groups() if (named := NAMED.fullmatch(item)) else (ALL_ROLES, item)
+        named = NAMED.fullmatch(item)
+        name, value = named.groups() if named else (ALL_ROLES, item)
         if name in result:
             raise UsageError(f"two choices for {name or 'all roles'}: {result[name]} and {value}; write ROLE=SPEC")
         result[name] = value

@@ -45,7 +45,7 @@ class Match:
         specs = {**more, **by_name(self.policies)}
         sampling = assignments(self.settings)
         roles: Any = sampling.pop("roles", {})
-        if not isinstance(roles, dict) or not all(isinstance(own, dict) for own in roles.values()):
+        if not isinstance(roles, dict) or not all(isinstance(settings, dict) for settings in roles.values()):
             raise UsageError("write a role's own setting as roles.ROLE.KEY=VALUE")
         return load_policies(env, specs.pop(ALL_ROLES, None), specs, sampling=sampling, roles=roles)
 

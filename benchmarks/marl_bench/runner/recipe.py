@@ -6,8 +6,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import Field
+
+from marl_agents.settings import converted
 from marl_bench.runner.requests import merged, read_settings, train_flags
 from marl_envs import UsageError
 from marl_envs.data.files import read_text
@@ -16,6 +19,8 @@ from marl_envs.usercode import is_file_spec
 
 FOLDER = Path(__file__).parents[1] / "recipes"
 _NAME = re.compile(r"\w[\w.+-]{0,63}", re.ASCII)  # names become folders
+_Count = Annotated[int, Field(strict=True, ge=1)]
+_Names = Annotated[list[str], Field(min_length=1)]
 
 
 @dataclass(frozen=True)
@@ -80,39 +85,32 @@ def read_recipe(spec: str) -> Recipe:
         raise unknown("recipe", spec, [*built_in(), "a YAML file"])
     path = FOLDER / f"{spec}.yaml" if spec in built_in() else Path(spec)
     content = read_settings(path)
-    seeds = content.pop("seeds", 3)
-    if type(seeds) is not int or seeds < 1:
-        raise UsageError(f"{path}: seeds is the number of seeds, from 1 up, not {seeds!r}")
+    seeds = converted(f"{path}: the number of seeds", content.pop("seeds", 3), _Count)
     environments = _section(content.pop("environments", None), "environments", "env", path)
     methods = _section(content.pop("methods", None), "methods", "algo", path)
-    menus = {name: own.pop("methods") for name, own in environments.items() if "methods" in own}
-    for name, menu in menus.items():
-        if not menu or not isinstance(menu, list):
-            raise UsageError(f"{path}: the methods of {name} are a list of names")
-        for method in menu:
-            if not isinstance(method, str) or method not in methods:
+    menus = {}
+    for name, flags in environments.items():
+        if "methods" in flags["set"]:
+            menus[name] = converted(f"{path}: {name}: methods", flags["set"].pop("methods"), _Names)
+        for method in menus.get(name, ()):
+            if method not in methods:
                 raise unknown(f"method of {name} in {path}:", method, methods)
-    return Recipe(
-        seeds,
-        _flags(content, str(path)),
-        {name: {"env": str(own.pop("env")), **_flags(own, f"{path}: {name}")} for name, own in environments.items()},
-        {name: {"algo": str(own.pop("algo")), **_flags(own, f"{path}: {name}")} for name, own in methods.items()},
-        menus,
-    )
+    return Recipe(seeds, _flags(content, str(path)), environments, methods, menus)
 
 
 def _section(entries: Any, key: str, flag: str, path: Path) -> dict[str, dict[str, Any]]:
     """A list of names, or a mapping from names to their settings. `flag` is the name, unless they give another."""
-    if isinstance(entries, list) and all(isinstance(name, str) for name in entries):
-        entries = dict.fromkeys(entries)
-    if not entries or not isinstance(entries, dict) or not all(isinstance(v, dict | None) for v in entries.values()):
+    if isinstance(entries, list):
+        entries = dict.fromkeys(converted(f"{path}: {key}", entries, _Names))
+    if not entries:
         raise UsageError(f"{path}: a recipe needs {key}, as a list of names or a mapping from names to settings")
     section: dict[str, dict[str, Any]] = {}
-    for spec, own in entries.items():
+    for spec, given in converted(f"{path}: {key}", entries, dict[str, dict[str, Any] | None]).items():
         name = checked_name(spec.rpartition(":")[2], str(path))
         if name.lower() in map(str.lower, section):  # they would share a folder on Windows and macOS
             raise UsageError(f"{path}: two {key} are named {name}")
-        section[name] = {**(own or {}), flag: (own or {}).get(flag) or spec}
+        settings = dict(given or {})
+        section[name] = {flag: str(settings.pop(flag, None) or spec)} | _flags(settings, f"{path}: {name}")
     return section
 
 

@@ -8,14 +8,20 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import StrictBool, StrictInt
 
+from marl_agents.settings import converted
 from marl_envs import UsageError
 from marl_envs.data.files import read_text
-from marl_envs.errors import names_to_text
 
 Request = Mapping[str, Any]
 ALL_ROLES = ""
 NAMED = re.compile(r"([\w-]+)=(.*)", re.DOTALL)
+_FLAGS: dict[str, Any] = {
+    "algo": str, "model": str | dict[str, str], "data": str, "eval_data": dict[str, str], "level": StrictInt,
+    "solo": StrictBool, "policy": dict[str, str], "steps": StrictInt, "seed": StrictInt, "out": str,
+    "env_arg": dict[str, Any], "set": dict[str, Any],
+}  # fmt: skip
 
 
 def merged(base: Mapping[str, Any], over: Mapping[str, Any], keep_none: bool = False) -> dict[str, Any]:
@@ -35,7 +41,8 @@ def named_sets(items: Iterable[str]) -> dict[str, str]:
 
     result: dict[str, str] = {}
     for item in items:
-        ((name, source),) = [named.groups()] if (named := NAMED.fullmatch(item)) else name_sets([item]).items()
+        named = NAMED.fullmatch(item)
+        name, source = named.groups() if named else name_sets([item]).popitem()
         if named and name in result:
             raise UsageError(f"two evaluation sets are named {name!r}")
         result[source if name in result else name] = source
@@ -77,19 +84,9 @@ def read_settings(path: Path) -> dict[str, Any]:
 def train_flags(settings: Mapping[str, Any], where: object) -> dict[str, Any]:
     """The flags of `marl train` by name. Any other key is a trainer or algorithm setting, as if under `set`."""
     content = {str(key).replace("-", "_"): value for key, value in settings.items()}
-    if isinstance(sets := content.get("eval_data"), str | list):
+    sets = content.get("eval_data")
+    if isinstance(sets, str | list):
         content["eval_data"] = named_sets([sets] if isinstance(sets, str) else map(str, sets))
-    kinds: dict[str, tuple[type, ...]] = {
-        **dict.fromkeys(("algo", "data", "out"), (str,)),
-        **dict.fromkeys(("level", "steps", "seed"), (int,)),
-        **dict.fromkeys(("eval_data", "policy", "env_arg", "set"), (dict,)),
-        "model": (str, dict),
-        "solo": (bool,),
-    }
-    flags = {key: value for key, value in content.items() if key in kinds and value is not None}
-    for key, value in flags.items():
-        if type(value) not in kinds[key]:
-            raise UsageError(f"{where}: {key} must be of type {kinds[key][0].__name__}, not {value!r}")
-        if key in ("model", "policy", "eval_data") and isinstance(value, dict):
-            names_to_text(key, value)
-    return merged({"set": {key: value for key, value in content.items() if key not in kinds}}, flags)
+    given = [name for name in _FLAGS if content.get(name) is not None]
+    flags = {name: converted(f"{where}: {name}", content[name], _FLAGS[name]) for name in given}
+    return merged({"set": {name: value for name, value in content.items() if name not in _FLAGS}}, flags)
