@@ -27,8 +27,8 @@ class Score:
     ci95: tuple[float, float]
     episodes: int
     turns: float
-    faults: int = 0
-    """Episodes that a server's fault left unscored. They are not among `episodes`."""
+    faults: int | None = None
+    """Episodes that a server's fault left unscored, which are not among `episodes`. `None` if not recorded."""
     samples: int = 0
     """Episodes a task at the training temperature. 0 if none were drawn."""
     solved: tuple[int, ...] = ()

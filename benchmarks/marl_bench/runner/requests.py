@@ -22,6 +22,10 @@ _FLAGS: dict[str, Any] = {
     "solo": StrictBool, "policy": dict[str, str], "steps": StrictInt, "seed": StrictInt, "out": str,
     "env_arg": dict[str, Any], "set": dict[str, Any],
 }  # fmt: skip
+_SYNONYMS = {
+    "steps": ("set", "max_steps"), "seed": ("set", "seed"), "out": ("set", "output_dir"),
+    "data": ("env_arg", "data"), "level": ("env_arg", "level"), "solo": ("env_arg", "solo"),
+}  # fmt: skip
 
 
 def merged(base: Mapping[str, Any], over: Mapping[str, Any], keep_none: bool = False) -> dict[str, Any]:
@@ -63,14 +67,25 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^\d+(\.\d*)?[eE][-+]?\d+$"), list("0123456789"))
 
 
+def _without_repeats(pairs: Iterable[tuple[str, Any]], where: str = "") -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in mapping:
+            raise UsageError(f"{where}{name} is given twice")
+        mapping[name] = value
+    return mapping
+
+
 def read_settings(path: Path) -> dict[str, Any]:
     """A YAML, JSON or TOML file that holds a mapping."""
     text = read_text(path)
     try:
         if path.suffix.lower() == ".toml":
             content = tomllib.loads(text)
+        elif path.suffix.lower() == ".json":
+            content = json.loads(text, object_pairs_hook=_without_repeats)
         else:
-            content = json.loads(text) if path.suffix.lower() == ".json" else yaml.load(text, _Loader) or {}
+            content = yaml.load(text, _Loader) or {}
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UsageError(f"{path}{line}: {error.problem}") from None
@@ -83,10 +98,15 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 def train_flags(settings: Mapping[str, Any], where: object) -> dict[str, Any]:
     """The flags of `marl train` by name. Any other key is a trainer or algorithm setting, as if under `set`."""
-    content = {str(key).replace("-", "_"): value for key, value in settings.items()}
+    content = _without_repeats(((key.replace("-", "_"), value) for key, value in settings.items()), f"{where}: ")
     sets = content.get("eval_data")
     if isinstance(sets, str | list):
         content["eval_data"] = named_sets([sets] if isinstance(sets, str) else map(str, sets))
     given = [name for name in _FLAGS if content.get(name) is not None]
     flags = {name: converted(f"{where}: {name}", content[name], _FLAGS[name]) for name in given}
-    return merged({"set": {name: value for name, value in content.items() if name not in _FLAGS}}, flags)
+    others = [(name, value) for name, value in content.items() if name not in _FLAGS]
+    flags["set"] = _without_repeats([*others, *flags.get("set", {}).items()], f"{where}: ")
+    for flag, (section, name) in _SYNONYMS.items():
+        if flag in flags and name in flags.get(section, {}):
+            raise UsageError(f"{where}: {flag} is given twice, the second time as {section}.{name}")
+    return merged({"set": {}}, flags)
