@@ -19,10 +19,10 @@ from verdicts import claim_rows
 from marl_agents.teams import read_json
 from marl_bench.cells import Audit, Cell, load, read_cells
 from marl_bench.comparison import Comparison, Row, compare
-from marl_bench.recipe import read_recipe
 from marl_bench.report import save_curves
 from marl_bench.report.exports import markdown
-from marl_bench.report.tables import Rate, audit_tables, text
+from marl_bench.report.tables import Rate, audit_tables, gain, text
+from marl_bench.runner.recipe import read_recipe
 from marl_bench.stats import Interval
 
 ROOT = Path(__file__).parents[2]
@@ -48,23 +48,26 @@ def headline(comparison: Comparison, environment: str, method: str) -> Row | Non
     return comparison.find(environment, method, "test-scripted") or comparison.find(environment, method, "test")
 
 
-def outcome(row: Row) -> list[str]:
-    start = text(Rate(fmean(cell.start[row.evaluation_set].success for cell in row.cells)))
-    return [str(len(row.cells)), start, rate(row.success), rate(row.gain, True)]
+def outcome(comparison: Comparison, row: Row) -> list[str]:
+    gained = gain(comparison, row)
+    return [str(row.success.n), text(Rate(start(comparison, row))), rate(row.success), rate(gained, True)]
 
 
-def returns(row: Row, role: str) -> str:
+def start(comparison: Comparison, row: Row) -> float:
+    return row.success.mean - fmean(run.value for run in comparison.seeds(row, "gain"))
+
+
+def returns(cells: Sequence[Cell], row: Row, role: str) -> str:
     """By seed, the role's mean return in the first third of the rollouts, and in the last."""
-    curves = [[value for _, value in cell.curves.get(f"{role}/return", ())] for cell in row.cells]
+    runs = [cell for cell in cells if (cell.environment, cell.method) == (row.environment, row.method)]
+    curves = [[value for _, value in cell.curves.get(f"{role}/return", ())] for cell in runs]
     return ", ".join(f"{fmean(c[: len(c) // 3]):.3f} → {fmean(c[-(len(c) // 3) :]):.3f}" for c in curves if c)
 
 
-def briefly(row: Row) -> str:
+def briefly(comparison: Comparison, row: Row) -> str:
     """In whole percent: the warm start, and the mean and interval after RL."""
-    start = fmean(cell.start[row.evaluation_set].success for cell in row.cells)
-    return "{:.0f} → {:.0f} ({:.0f}-{:.0f})".format(
-        *(100 * value for value in (start, row.success.mean, row.success.low, row.success.high))
-    )
+    values = (start(comparison, row), row.success.mean, row.success.low, row.success.high)
+    return "{:.0f} → {:.0f} ({:.0f}-{:.0f})".format(*(100 * value for value in values))
 
 
 def zero_shot_rows() -> Iterator[list[str]]:
@@ -89,7 +92,8 @@ def audit(name: str) -> str:
 def tables(cells: Sequence[Cell]) -> dict[str, str]:
     recipe = read_recipe("nano")
     asked = {(job.environment, job.method, job.seed) for job in recipe.jobs()}
-    comparison = compare(cell for cell in cells if (cell.environment, cell.method, cell.seed) in asked)
+    chosen = [cell for cell in cells if (cell.environment, cell.method, cell.seed) in asked]
+    comparison = compare(chosen)
     rows = {
         (environment, method): row
         for environment, menu in recipe.menus.items()
@@ -97,12 +101,20 @@ def tables(cells: Sequence[Cell]) -> dict[str, str]:
         if (row := headline(comparison, environment, method))
     }
     summary = [
-        [f"`{method}`", *(briefly(rows[name, method]) if (name, method) in rows else "" for name in recipe.menus)]
+        [
+            f"`{method}`",
+            *(briefly(comparison, rows[name, method]) if (name, method) in rows else "" for name in recipe.menus),
+        ]
         for method in recipe.methods
         if not method.startswith("frozen")
     ]
     partnered = [
-        [environment, method, *outcome(row)[1:3], *(returns(row, role) for role in _PARTNERS[environment])]
+        [
+            environment,
+            method,
+            *outcome(comparison, row)[1:3],
+            *(returns(chosen, row, role) for role in _PARTNERS[environment]),
+        ]
         for (environment, method), row in rows.items()
         if environment in _PARTNERS and method.startswith(("mrlx", "frozen", "solo"))
     ]
@@ -110,7 +122,7 @@ def tables(cells: Sequence[Cell]) -> dict[str, str]:
         "summary": table("|".join(["Method", *recipe.menus]), summary),
         "methods": table(
             "Environment|Method|Seeds|Warm start|After RL|Gain|Against grpo",
-            ([*key, *outcome(row), row.verdict if row.difference else ""] for key, row in rows.items()),
+            ([*key, *outcome(comparison, row), row.verdict if row.difference else ""] for key, row in rows.items()),
         ),
         "cotraining": table("Environment|Method|Warm start|After RL|Explorer's return|Partner's return", partnered),
         "claims": table("Claim|Compared|Seeds|Difference (95% interval)|Verdict", claim_rows(cells)),

@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from marl_bench.cells import Cell, Score
-from marl_bench.comparison import paired_scores
-from marl_bench.stats import ALPHA, Interval, holm, paired
+from marl_bench.cells import Cell
+from marl_bench.stats import ALPHA, Interval, holm, paired, paired_rates
 
 LITTLE = 0.05
 """A difference in success within this, on both sides, matters little."""
@@ -37,10 +36,8 @@ class Claim:
             return None
         if not isinstance(name := self.measure, str):
             return paired(name(ours) - name(theirs) for ours, theirs in pairs)
-        scores: list[tuple[Score, Score]] = [
-            (a.final[name], (b.final if self.rival else b.start)[name]) for a, b in pairs
-        ]
-        return paired_scores(scores)
+        scores = [(a.final[name], (b.final if self.rival else b.start)[name]) for a, b in pairs]
+        return paired_rates([a.success - b.success for a, b in scores], scores[0][0].episodes)
 
 
 def turns(cell: Cell) -> float:

@@ -10,7 +10,7 @@ import marl_envs
 from marl_agents import evaluate, load_policies, rollout
 from marl_agents.rollouts import started
 from marl_bench.cells import read_cells
-from marl_bench.recipe import read_recipe
+from marl_bench.runner.recipe import read_recipe
 from marl_trainers.algorithm import find_algorithm
 from support import ROOT
 

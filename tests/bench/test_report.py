@@ -147,8 +147,9 @@ def test_unequal_budgets_and_tasks_are_pointed_out():
         cell("near", 0, 0.5, generated_tokens=2100),
         cell("x", 0, 0.5, generated_tokens=4000),
     ]
-    assert cautions(compare(cells)) == ["On shop, x generated 4,000 tokens and grpo 2,000."]
-    (caution,) = cautions(compare([cells[0], cell("x", 0, 0.5, request={"eval_data": {"hard": "other.jsonl"}})]))
+    assert cautions(cells, compare(cells)) == ["On shop, x generated 4,000 tokens and grpo 2,000."]
+    cells = [cells[0], cell("x", 0, 0.5, request={"eval_data": {"hard": "other.jsonl"}})]
+    (caution,) = cautions(cells, compare(cells))
     assert caution == "On shop (hard), x and grpo were given different data or levels."
 
 
@@ -162,7 +163,7 @@ def test_a_learned_partner_is_pointed_out_and_the_scripted_set_has_a_baseline():
     comparison = compare(plain + learned)
     row = comparison.find("shop", "mrlx", "validation-scripted")
     assert (row.difference.mean, row.verdict) == (pytest.approx(-0.2), "worse")
-    (caution,) = cautions(comparison)
+    (caution,) = cautions(plain + learned, comparison)
     assert caution.startswith("On shop (validation), mrlx and grpo had different partners")
     assert comparison_tables(comparison)["summary"].columns == ["method", "shop (validation)"]
     other = [replace(own, request={"policy": {"customer": "noisy"}}) for own in plain]

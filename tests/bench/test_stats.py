@@ -104,9 +104,10 @@ def test_verdicts_pair_by_seed_and_survive_missing_cells():
         ("other", "test", "up", "too few seeds"),
     ]
     up = table.find("game", "up")
-    assert (up.difference.mean, up.gain.mean) == pytest.approx((0.61 / 3, 1.91 / 3 - 0.25))
+    assert up.difference.mean == pytest.approx(0.61 / 3)
+    assert [run.value for run in table.seeds(up, "gain")] == pytest.approx([0.36, 0.65, 0.15])
     assert up.adjusted_p > up.difference.p
-    assert table.find("game", "grpo", "hard").gain is None and table.find("other", "grpo") is None
+    assert not table.seeds(table.find("game", "grpo", "hard"), "gain") and table.find("other", "grpo") is None
     assert 0.98 < table.find("game", "late").success.low < 1.0
 
 

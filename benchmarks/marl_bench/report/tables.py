@@ -1,13 +1,14 @@
 """What each table holds, whatever it is then written as."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from marl_bench.cells import Audit, Score
-from marl_bench.comparison import SCRIPTED, Comparison, Row, Verdict
-from marl_bench.stats import Interval, avg_at_k, interquartile_mean, pass_at_k, pass_hat_k
+from marl_bench.cells import Audit, Cell
+from marl_bench.comparison import Comparison, Row, has_scripted
+from marl_bench.measurements import SCRIPTED
+from marl_bench.stats import Interval, interquartile_mean, paired_rates
 
 MARKS = {"better": "▲", "worse": "▼", "too few seeds": "†"}
 MISSING = "-"
@@ -21,7 +22,7 @@ class Rate:
     value: float
     bounds: tuple[float, float] | None = None
     signed: bool = False
-    verdict: Verdict | None = None
+    verdict: str | None = None
 
     @property
     def number(self) -> str:
@@ -85,26 +86,28 @@ def comparison_tables(comparison: Comparison) -> dict[str, Table]:
     return tables | {"comparison": _verdicts(comparison), "statistics": _descriptions(comparison)}
 
 
-def cautions(comparison: Comparison) -> list[str]:
+def cautions(cells: Sequence[Cell], comparison: Comparison) -> list[str]:
     """Where a difference may come from something other than the method."""
     found = []
+    cell_of = {(cell.environment, cell.method): cell for cell in cells}
     for row in comparison.rows:
         base = comparison.find(row.environment, comparison.baseline, row.evaluation_set)
         if base is None or row.difference is None:
             continue
-        ours, theirs = _tokens(row), _tokens(base)
+        ours, theirs = _tokens(comparison, row), _tokens(comparison, base)
         if min(ours, theirs) and max(ours, theirs) > _UNEQUAL_BUDGET * min(ours, theirs):
             found.append(f"On {row.environment}, {row.method} generated {ours:,} tokens and {base.method} {theirs:,}.")
         place = f"{row.environment} ({row.evaluation_set})"
-        modelled = [own.method for own in (row, base) if (row.environment, own.method) in comparison.modelled_support]
+        pair = [cell_of[row.environment, method] for method in (row.method, base.method)]
+        modelled = [cell.method for cell in pair if has_scripted(cell)]
         if len(modelled) == 1 and not row.evaluation_set.endswith(SCRIPTED):
             found.append(
                 f"On {place}, {row.method} and {base.method} had different partners: "
                 f"a model played a supporting role only for {modelled[0]}."
             )
-        if _task_source(row) != _task_source(base):
+        if _task_source(pair[0], row) != _task_source(pair[1], row):
             found.append(f"On {place}, {row.method} and {base.method} were given different data or levels.")
-        if (a := _tasks(row)) != (b := _tasks(base)):
+        if (a := _tasks(comparison, row)) != (b := _tasks(comparison, base)):
             found.append(f"On {place}, {row.method} was scored on {a:,} episodes and {base.method} on {b:,}.")
     return list(dict.fromkeys(found))
 
@@ -120,22 +123,27 @@ def audit_tables(audit: Audit) -> list[Table]:
     return tables
 
 
-def _rate(interval: Interval | None, signed: bool = False, verdict: Verdict | None = None) -> Rate | None:
+def _rate(interval: Interval | None, signed: bool = False, verdict: str | None = None) -> Rate | None:
     if interval is None:
         return None
     return Rate(interval.mean, (interval.low, interval.high) if interval.n > 1 else None, signed, verdict)
 
 
-def _tokens(row: Row) -> int:
-    return round(fmean(cell.generated_tokens for cell in row.cells))
+def gain(comparison: Comparison, row: Row) -> Interval | None:
+    gains = [run.value for run in comparison.seeds(row, "gain")]
+    return paired_rates(gains, _tasks(comparison, row)) if gains else None
 
 
-def _tasks(row: Row) -> int:
-    return min(score.episodes for score in row.scores)
+def _tokens(comparison: Comparison, row: Row) -> int:
+    return round(fmean(run.value for run in comparison.seeds(row, "tokens")))
 
 
-def _task_source(row: Row) -> list[object]:
-    request = row.cells[0].request
+def _tasks(comparison: Comparison, row: Row) -> int:
+    return min(run.tasks for run in comparison.seeds(row))
+
+
+def _task_source(cell: Cell, row: Row) -> list[object]:
+    request = cell.request
     sets = request.get("eval_data")
     return [request.get("data"), request.get("level"), sets.get(row.evaluation_set) if isinstance(sets, dict) else None]
 
@@ -162,7 +170,8 @@ def _verdicts(comparison: Comparison) -> Table:
     columns = "environment|set|method|seeds|success|gain over start|pairs|difference|Holm p|verdict".split("|")
     rows: list[list[Value]] = [
         [
-            row.environment, row.evaluation_set, row.method, row.success.n, _rate(row.success), _rate(row.gain, True),
+            row.environment, row.evaluation_set, row.method, row.success.n, _rate(row.success),
+            _rate(gain(comparison, row), True),
             row.difference.n if row.difference else None, _rate(row.difference, True), row.adjusted_p, row.verdict,
         ]
         for row in comparison.rows
@@ -178,18 +187,15 @@ def _verdicts(comparison: Comparison) -> Table:
 
 def _descriptions(comparison: Comparison) -> Table:
     def describe(row: Row) -> list[Value]:
-        def mean(measure: Callable[[Score], float | None]) -> Rate | None:
-            values = [value for score in sampled if (value := measure(score)) is not None]
-            return Rate(fmean(values)) if values else None
+        def values(name: str) -> list[float]:
+            return [run.value for run in comparison.seeds(row, name)]
 
-        sampled = [score for score in row.scores if score.samples]
-        k = min((score.samples for score in sampled), default=None)
-        successes = [score.success for score in row.scores]
+        finals = values("final")
+        rates = [Rate(fmean(values(name))) if values(name) else None for name in ("avg@k", "pass@k", "pass^k")]
         return [
             row.environment, row.evaluation_set, row.method,
-            Rate(interquartile_mean(successes)), Rate(min(successes)), Rate(max(successes)),
-            k, mean(avg_at_k), mean(lambda s: pass_at_k(s, k or 1)), mean(lambda s: pass_hat_k(s, k or 1)),
-            fmean(score.turns for score in row.scores), _tasks(row), _tokens(row),
+            Rate(interquartile_mean(finals)), Rate(min(finals)), Rate(max(finals)), min(values("k"), default=None),
+            *rates, fmean(values("turns")), _tasks(comparison, row), _tokens(comparison, row),
         ]  # fmt: skip
 
     columns = "environment|set|method|IQM|worst seed|best seed|k|avg@k|pass@k|pass^k|turns|episodes|tokens".split("|")

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from marl_bench.comparison import Comparison
 from marl_bench.report.exports import one_line
-from marl_bench.report.tables import Rate, Table, Value, cautions, comparison_tables, text
+from marl_bench.report.tables import Rate, Table, Value, comparison_tables, text
 
 _STYLES = {"better": "green", "worse": "red"}
 _SHOWN = ("method", "seeds", "success", "gain over start", "difference", "Holm p", "verdict")
@@ -54,8 +54,7 @@ def show_comparison(comparison: Comparison, console: Console | None = None) -> N
             del widths[name]
     for caption, own in itertools.groupby(rows, key=lambda row: f"{row['environment']} ({row['set']})"):
         show_table(Table(caption, list(widths), [[row[name] for name in widths] for row in own]), console)
-    for note in (table.note, *cautions(comparison)):
-        console.print(_plain(note))
+    console.print(_plain(table.note))
 
 
 def _brief(column: str, value: Value) -> Value:
