@@ -13,12 +13,15 @@ from marl_agents.settings import called_with
 from marl_envs import GameEnv, UsageError
 from marl_envs.errors import unknown
 from marl_envs.usercode import is_file_spec, load_object
+from marl_trainers.losses import Loss
 from marl_trainers.samplers import Sampler, independent
 from marl_trainers.schedules import CoTraining
 from marl_trainers.signals import Signal
 from marl_trainers.weighting import by_token
 
-BUILT_IN = ("grpo", "rema", "dr_mamr", "joyagents", "mrlx", "m_grpo", "dr_mas", "at_grpo", "gigpo", "magrpo")
+BUILT_IN = (
+    "grpo", "rema", "dr_mamr", "joyagents", "mrlx", "m_grpo", "dr_mas", "at_grpo", "gigpo", "magrpo", "rloo", "raft",
+)  # fmt: skip
 GROUP_SIZE = 8
 """Unless an algorithm's `defaults` or the user say otherwise."""
 
@@ -33,6 +36,8 @@ class Algorithm:
     """A weight for each of `group.turns`, which its tokens share equally."""
     ratio: Literal["token", "turn"] = "token"
     """Clip each token's probability ratio, or one ratio a turn: the geometric mean of its tokens'."""
+    loss: Loss | None = None
+    """From `Tokens` to a scalar. It replaces TRL's clipped objective whole, with its KL and entropy terms."""
     sampler: Sampler = independent
     selection: Callable[[Sequence[Group]], Sequence[Group]] = list
     """The groups of a step that are trained."""
@@ -41,13 +46,15 @@ class Algorithm:
     schedule: CoTraining | None = None
     """By default all roles play and learn in step, in one trainer."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    """Values for trainer settings that the user leaves at `None`, such as `num_generations`."""
+    """Values for trainer settings that the user leaves open, such as `num_generations`."""
     objection: Callable[[GameEnv], str | None] = lambda env: None
     """Why the method does not apply to an environment, if it does not."""
 
     def __post_init__(self) -> None:
         if self.ratio not in ("token", "turn"):
             raise unknown("ratio", self.ratio, ("token", "turn"))
+        if self.loss is not None and self.ratio != "token":
+            raise UsageError("a loss of one's own takes its own ratios; leave out ratio")
         if self.schedule is not None and self.sampler is not independent:
             raise UsageError(
                 "co-training takes independent episodes: a branching sampler would train only the explorer"
@@ -89,6 +96,11 @@ def find_algorithm(spec: AlgorithmSpec, settings: Mapping[str, Any] | None = Non
 def scripted_roles(algorithm: Algorithm, env: GameEnv) -> Sequence[str]:
     """The roles that the expert plays unless the user says otherwise. Co-training trains the supporting roles too."""
     return env.game.supporting if algorithm.schedule is None else ()
+
+
+def needs_a_team_reward(env: GameEnv) -> str | None:
+    """An `objection` for a method that credits every role with the team's mean reward."""
+    return "it shares one team reward, and the roles of this game oppose each other" if env.game.competitive else None
 
 
 def check_applies(algorithm: Algorithm, env: GameEnv) -> None:

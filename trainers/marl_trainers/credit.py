@@ -29,6 +29,12 @@ def centre(values: ArrayLike) -> np.ndarray:
     return np.zeros_like(values) if tied(values) else values - values.mean()
 
 
+def leave_one_out(values: ArrayLike) -> np.ndarray:
+    """x - the mean of the others, which is n / (n - 1) times x - mean. Equal values, and a lone one, give zeros."""
+    centred = centre(values)
+    return centred * len(centred) / max(1, len(centred) - 1)
+
+
 def standardise_within(
     values: np.ndarray, labels: Sequence[Hashable], rule: Callable[[ArrayLike], np.ndarray] = standardise
 ) -> np.ndarray:
@@ -44,6 +50,11 @@ def standardise_within(
 def team_returns(group: Group) -> np.ndarray:
     """(episodes,): the mean return of the solving team."""
     return np.mean([group.returns(agent) for agent in group.episodes[0].team], axis=0)
+
+
+def own_returns(group: Group) -> np.ndarray:
+    """(turns,): the return of each turn's own agent."""
+    return group.spread({agent: group.returns(agent) for agent in group.agents})
 
 
 def episode_credit(group: Group) -> np.ndarray:

@@ -1,17 +1,10 @@
 """How a step's episodes are drawn."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Protocol
 
 from marl_agents import Episode, Group, Turn
-from marl_agents.episodes import Branch
 from marl_envs import GameEnv
-
-
-class Play(Protocol):
-    def __call__(self, starts: Sequence[GameEnv | Branch], moves: int | None = None) -> list[Episode]:
-        """Play each start with the current policies, all in one batch: to its end, or for that many moves."""
-
+from marl_trainers.play import Play
 
 Sampler = Callable[[Sequence[GameEnv], Play, int], list[Group]]
 """From one environment a task, and the group size, to groups."""
@@ -54,6 +47,11 @@ def from_nodes(
 
 def one_move(episode: Episode, index: int) -> Sequence[Turn]:
     return episode.turns[index : index + 1]
+
+
+def at_move(episodes: Iterable[Episode], index: int) -> Group:
+    """A group that trains only the move with this index of each episode."""
+    return grouped(episodes, lambda episode: one_move(episode, index))
 
 
 def node_wise(tasks: Sequence[GameEnv], play: Play, size: int) -> list[Group]:

@@ -4,13 +4,12 @@ import numpy as np
 
 from marl_agents import Group
 from marl_trainers.algorithm import Algorithm
-from marl_trainers.credit import standardise_within
+from marl_trainers.credit import own_returns, standardise_within
 
 
 def per_role_credit(group: Group) -> np.ndarray:
     """A return counts once for each of the role's steps in its episode, and not at all if the role never moved."""
-    returns = group.spread({agent: group.returns(agent) for agent in group.agents})
-    return standardise_within(returns, [turn.role for turn in group.turns])
+    return standardise_within(own_returns(group), [turn.role for turn in group.turns])
 
 
 dr_mas = Algorithm(credit=per_role_credit)

@@ -1,8 +1,9 @@
 """JoyAgents-R1 (arXiv 2506.19846): a group at each node of one episode, of which the K most varied are trained.
 
-    R = return - w * (k - j) / k    for the move at node j of a branch with k moves
+    R = return - w * (k - j) / k    for the move at node j of a successful branch with k moves
     A = z(R) within the node's group
 
+Failures pay no length cost: where every branch fails, z would scale it to full size and pay the quickest failure.
 Each role has its own weights and its own memory.
 """
 
@@ -11,11 +12,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from marl_agents import Group
+from marl_agents import Episode, Group, Turn
 from marl_envs import UsageError
 from marl_trainers.algorithm import Algorithm
 from marl_trainers.credit import standardise
 from marl_trainers.samplers import node_wise
+
+
+def length_cost(episode: Episode, node: Turn) -> float:
+    """(k - j) / k for a success, unless the game pays a term `efficiency` of its own."""
+    if episode.result is None or not episode.result.success or "efficiency" in episode.result.rewards[node.agent]:
+        return 0.0
+    return 1 - (node.index + 1) / len(episode.turns)
 
 
 def joyagents(*, top_groups: int | None = 5, efficiency_weight: float = 0.1) -> Algorithm:
@@ -25,8 +33,8 @@ def joyagents(*, top_groups: int | None = 5, efficiency_weight: float = 0.1) -> 
 
     def rewards(group: Group) -> np.ndarray:
         node = group.judged[0]
-        moves = np.array([len(episode.turns) for episode in group.episodes])
-        return group.returns(node.agent) - efficiency_weight * (moves - (node.index + 1)) / moves
+        costs = np.array([length_cost(episode, node) for episode in group.episodes])
+        return group.returns(node.agent) - efficiency_weight * costs
 
     def credit(group: Group) -> np.ndarray:
         return group.spread(dict.fromkeys(group.agents, standardise(rewards(group))))
