@@ -16,8 +16,10 @@ from marl_bench.cells import Cell
 from marl_bench.comparison import DEFAULT_BASELINE, compare
 from marl_bench.report.exports import one_line
 from marl_bench.report.files import MARKER, encoded, write_files
+from marl_bench.report.runs import run_cell
 from marl_envs import UsageError
 from marl_envs.errors import require, unknown
+from marl_trainers.folder import RunFolder
 
 _POINTS = 120
 _FEW_POINTS = 12  # these are marked, or the line between two would pass for a measurement
@@ -120,17 +122,32 @@ def save_curves(
     for name in (chosen := environments or list(plots)):
         if name not in plots:
             raise unknown("environment", name, plots)
-    columns = 2 if len(chosen) == 4 else min(3, len(chosen))
-    rows = math.ceil(len(chosen) / columns)
+    panels = [(name, metric, plots[name]) for name in chosen]
+    write_files({Path(out): _picture(panels, pen_of)})
+    return Path(out)
+
+
+def save_run_curves(folder: Path) -> Path | None:
+    """Draw a run's success and turns into its folder. Returns the picture, or `None` if there was no RL to draw."""
+    cell, path = run_cell(folder), RunFolder(folder).curve
+    metrics = [name for name in cell.curves if name.endswith(("success", "turns"))]
+    panels = [(cell.environment, name, lines) for name in metrics if (lines := bands([cell], cell.environment, name))]
+    if panels:
+        path.write_bytes(_picture(panels, pens([cell.method])))
+    return path if panels else None
+
+
+def _picture(panels: Sequence[tuple[str, str, Mapping[str, Band]]], pen_of: Mapping[str, Pen]) -> bytes:
+    """A panel is a title, a metric and the lines by method."""
+    columns = 2 if len(panels) == 4 else min(3, len(panels))
+    rows = math.ceil(len(panels) / columns)
     with _drawing() as figure_class:
         figure = figure_class(figsize=(4.2 * columns, 2.8 * rows + 0.6), layout="constrained")
         handles: dict[str, Any] = {}
-        for place, name in enumerate(chosen):
-            axes = figure.add_subplot(rows, columns, place + 1)
-            handles |= _plot(axes, plots[name], metric, pen_of)
-            axes.set_title(_label(name))
-            if place % columns == 0:
-                axes.set_ylabel("validation success" if metric == "eval_success" else _label(metric))
+        for place, (title, metric, lines) in enumerate(panels, 1):
+            axes = figure.add_subplot(rows, columns, place)
+            handles |= _plot(axes, lines, metric, pen_of)
+            axes.set(title=_label(title), ylabel="validation success" if metric == "eval_success" else _label(metric))
         drawn = [method for method in pen_of if method in handles]
         legend = figure.legend(
             [handles[method] for method in drawn], [_label(method).lstrip("_") for method in drawn],
@@ -139,8 +156,7 @@ def save_curves(
         for entry, method in zip(legend.get_texts(), drawn, strict=True):
             entry.set_text(_label(method))  # given at first, a leading underscore would hide the entry
         figure.savefig(file := io.BytesIO(), format="png", dpi=150, metadata={"Software": MARKER})
-    write_files({Path(out): file.getvalue()})
-    return Path(out)
+    return file.getvalue()
 
 
 def _label(name: str) -> str:

@@ -1,55 +1,29 @@
 """A run folder of `marl train`, read as a cell."""
 
-import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from marl_agents.records import check_version
-from marl_agents.teams import read_json
 from marl_bench.cells import Cell, Score
 from marl_envs import DataError
+from marl_trainers.folder import RunFolder
 
 _CURVES = ("eval_success", "success", "turns", "influence", "return", "entropy")
 # Settings that do not make two runs different experiments.
 _INCIDENTAL = ("seed", "data_seed", "output_dir", "run_name", "disable_tqdm", "report_to", "logging_", "save_")
 
 
-def is_run(folder: Path) -> bool:
-    return (folder / "config.json").is_file() and any(
-        (folder / name).exists() for name in ("result.json", "metrics.jsonl", "episodes.jsonl")
-    )
-
-
-def log_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The place and content of each line of a log, but for a last line that is still being written."""
-    if not path.exists():
-        return
-    with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            where = f"{path}, line {number}"
-            try:
-                row = json.loads(line)
-            except (ValueError, RecursionError):
-                if line.strip() and line.endswith(b"\n"):
-                    raise DataError(f"{where}: not valid JSON") from None
-            else:
-                check_version(row, where)
-                yield where, row
-
-
 def run_cell(folder: Path) -> Cell:
     """An unfinished run has curves and no scores."""
-    config = read_json(folder / "config.json")
-    result = read_json(folder / "result.json") if (folder / "result.json").exists() else {}
+    run = RunFolder(folder)
+    config, result = run.read_config(), run.read_result() or {}
     try:
         options, args = dict(config["options"]), config["args"]
         solo = options.pop("solo", False)
-        tokens, curves = _curves(folder / "metrics.jsonl", args.get("num_iterations", 1))
+        tokens, curves = _curves(run.read_metrics(), args.get("num_iterations", 1))
         fields = {
             "environment": config["env_id"],
             "method": (config["algorithm"] or "custom").rpartition(":")[2] + ("-solo" if solo else ""),
@@ -71,11 +45,13 @@ def run_cell(folder: Path) -> Cell:
         raise
     except (KeyError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
         cause = " ".join(repr(error).split())[:200]
-        raise DataError(f"{folder}: damaged config.json, result.json or metrics.jsonl ({cause})") from None
+        raise DataError(
+            f"{folder}: damaged {run.config.name}, {run.result.name} or {run.metrics.name} ({cause})"
+        ) from None
 
 
 def scores_of(stage: dict[str, Any] | None) -> dict[str, Score]:
-    """A stage of `result.json`, by evaluation set."""
+    """A stage of a run's result, by evaluation set."""
     scores = {}
     for name, summary in (stage["sets"] if stage else {}).items():
         if summary["success"] is not None:
@@ -84,10 +60,10 @@ def scores_of(stage: dict[str, Any] | None) -> dict[str, Score]:
     return scores
 
 
-def _curves(metrics: Path, reuse: int) -> tuple[int, dict[str, list[tuple[int, float]]]]:
+def _curves(metrics: list[dict[str, Any]], reuse: int) -> tuple[int, dict[str, list[tuple[int, float]]]]:
     curves: dict[str, list[tuple[int, float]]] = defaultdict(list)
     tokens = rollouts = 0
-    for _, row in log_rows(metrics):
+    for row in metrics:
         if row["phase"] != "rl":
             continue
         if "generated_tokens" in row:

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from marl_bench.cells import Audit, Cell, read_audits, read_cells, run_folder
-from marl_bench.report.runs import is_run, run_cell
+from marl_bench.report.runs import run_cell
 from marl_envs import DataError, UsageError
+from marl_trainers.folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,8 @@ def _sources(folder: Path) -> Iterator[_Source]:
     if cells := read_cells(folder):
         yield _Source(folder, cells, False)
     else:
-        for run in [folder] if is_run(folder) else filter(is_run, sorted(folder.iterdir())):
-            yield _Source(run, [run_cell(run)], True)
+        candidates = [folder] if RunFolder(folder).is_run() else sorted(folder.iterdir())
+        yield from (_Source(run, [run_cell(run)], True) for run in candidates if RunFolder(run).is_run())
 
 
 def _check(cell: Cell, folder: Path) -> None:

@@ -13,11 +13,11 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from marl_agents import Episode, Turn
-from marl_bench.report.runs import log_rows
 from marl_bench.report.sources import Results
 from marl_envs import DataError
 from marl_envs.core.moves import parse_move
 from marl_envs.core.state import role_of
+from marl_trainers.folder import RunFolder, log_rows
 
 MAX_RUNS = 60
 MAX_EPISODES = 600
@@ -51,7 +51,7 @@ def collect(results: Results) -> Library:
     runs = [
         (cell, path)
         for cell, run in zip(results.cells, results.runs, strict=True)
-        if (path := run / "episodes.jsonl").is_file()
+        if (path := RunFolder(run).episodes).is_file()
     ]
     library = Library(stored_runs=len(runs))
     places = sorted(range(len(runs)), key=lambda place: runs[place][0].seed)[:MAX_RUNS]
