@@ -66,6 +66,11 @@ class Episode:
     """Those of the options given to `make` that are plain JSON."""
     task_id: str
     task_kind: str = ""
+    split: str = ""
+    """The split that its task was drawn from. Only `train` may be trained on."""
+    revision: int = 1
+    """The game's `revision` when it was played."""
+    competitive: bool = False
     turns: tuple[Turn, ...]
     result: Result | None
     """`None` when a fault left the episode unscored, or a sampler stopped it early."""
@@ -118,7 +123,14 @@ class Group:
     @cached_property
     def turns(self) -> tuple[Turn, ...]:
         """Every distinct turn once. Advantages and weights are arrays in this order."""
-        return tuple({turn.id: turn for episode in self.episodes for turn in episode.turns}.values())
+        distinct: dict[str, Turn] = {}
+        for episode in self.episodes:
+            for turn in episode.turns:
+                met = distinct.get(turn.id, turn)
+                if met is not turn and (met.text, met.state_key) != (turn.text, turn.state_key):
+                    raise UsageError(f"two different turns have the id {turn.id}; give each rollout its own seed")
+                distinct[turn.id] = turn
+        return tuple(distinct.values())
 
     @cached_property
     def judged(self) -> tuple[Turn, ...]:

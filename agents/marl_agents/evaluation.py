@@ -40,7 +40,8 @@ class Evaluation:
         for kind in sorted({episode.task_kind for episode in self.episodes} - {""}):
             totals = Evaluation(tuple(episode for episode in self.episodes if episode.task_kind == kind))._totals()
             kinds[kind] = {name: totals[name] for name in ("episodes", "success", "ci95")}
-        return {**self._totals(), "kinds": kinds}
+        revision = self.episodes[0].revision if self.episodes else None
+        return {**self._totals(), "kinds": kinds, "revision": revision}
 
     def _totals(self) -> dict[str, Any]:
         scored = [(episode, episode.result) for episode in self.episodes if episode.result is not None]

@@ -1,5 +1,6 @@
 """What a policy is, and those that need no model."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -140,6 +141,20 @@ class AsyncFunctionPolicy(AsyncPolicy):
         except Exception as error:
             return Reply(f"{type(error).__name__}: {error}", "fault")
         return _move(move)
+
+
+def as_policy(player: Any) -> Policy:
+    """The policy for a scripted player's name, a `Policy` or its class, or a function from an observation to a move."""
+    if isinstance(player, str):
+        return ScriptedPolicy(player)
+    if isinstance(player, type) and issubclass(player, Policy):
+        return player()
+    if isinstance(player, Policy):
+        return player
+    if callable(player):
+        waits = any(map(inspect.iscoroutinefunction, (player, player.__call__)))
+        return AsyncFunctionPolicy(player) if waits else FunctionPolicy(player)
+    raise UsageError(f"a policy is a Policy or a function, not a {type(player).__name__}")
 
 
 def _move(text: object) -> Reply:

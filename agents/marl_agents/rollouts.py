@@ -8,27 +8,45 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 from marl_agents import background
 from marl_agents.episodes import Branch, Episode, Turn
-from marl_agents.policy import AsyncPolicy, Policy, Reply, Request
+from marl_agents.policy import AsyncPolicy, Policy, Reply, Request, as_policy
 from marl_envs import GameEnv, UsageError
+from marl_envs.core.env import mixed_luck
 from marl_envs.core.referee import tally
+from marl_envs.errors import unknown
 
 OVERFLOW = "context overflow"
 _MAX_THREADS = 32
 
 
+class _Shared(NamedTuple):
+    """That a rollout shares luck: its seed, and the roles whose draws are shared along with the game's."""
+
+    seed: int | str
+    roles: Collection[str]
+
+
 class _Playing:
     """One episode under way."""
 
-    def __init__(self, start: GameEnv | Branch, name: str, moves: int | None = None) -> None:
-        branch = start if isinstance(start, Branch) else Branch((), (start.unwrapped.fork(),))
-        self.turns, self.forks = list(branch.turns), list(branch.forks)
+    def __init__(
+        self, start: GameEnv | Branch, name: str, moves: int | None = None, shared: _Shared | None = None
+    ) -> None:
+        self.turns = list(start.turns) if isinstance(start, Branch) else []
+        self.forks = list(start.forks) if isinstance(start, Branch) else [start.unwrapped]
+        luck = self.forks[-1].luck
+        if shared is None:
+            luck = mixed_luck(luck, name)
+        elif not isinstance(start, Branch):  # a task that comes up again must not meet the same luck again
+            luck = mixed_luck(luck, shared.seed)
+        self.forks[-1] = self.forks[-1].with_luck(luck)
         self.name, self.rng = name, Random(name)
         self.fault: str | None = None
         self._last = None if moves is None else len(self.turns) + moves
+        self._shared = shared
 
     @property
     def role(self) -> str:
@@ -39,13 +57,16 @@ class _Playing:
         return self.fault is not None or self.forks[-1].game_state.outcome is not None or len(self.turns) == self._last
 
     def request(self) -> Request:
-        return Request(self.forks[-1].fork(), self.rng)
+        env = self.forks[-1].fork(share_luck=True)
+        if self._shared is not None and self.role in self._shared.roles:
+            return Request(env, Random(f"{env.luck}/{env.game_state.turn}"))
+        return Request(env, self.rng)
 
     def play(self, reply: Reply, version: int, trained: bool) -> None:
         if reply.finish_reason == "fault":
             self.fault = reply.text
             return
-        before, env = self.forks[-1], self.forks[-1].fork()
+        before, env = self.forks[-1], self.forks[-1].fork(share_luck=True)
         agent, state = before.agent_selection, before.game_state
         if reply.finish_reason == "overflow":
             env.truncate(OVERFLOW)
@@ -60,12 +81,12 @@ class _Playing:
             parent=self.turns[-1].id if self.turns else None,
             index=state.turn,
             agent=agent,
-            context_id=before.infos[agent]["context_id"],
+            context_id=before.context_id(agent),
             text=env.game_state.events[len(state.events)].text,
             rewards=tally(env.game_state.payments[len(state.payments) :]),
             state_key=before.state_key,
             finish_reason=reply.finish_reason,
-            parse_error=env.infos[agent]["parse_error"],
+            parse_error=env.parse_error(agent),
             policy_version=version,
             trained=trained,
             memory=reply.memory,
@@ -83,11 +104,14 @@ class _Playing:
             options=plain_options(env),
             task_id=env.game_state.task.id,
             task_kind=env.game_state.task.kind,
+            split=env.options["split"],
+            revision=env.game.revision,
+            competitive=env.game.competitive,
             turns=tuple(self.turns),
             result=env.result,
             fault=self.fault,
             team=env.game.team,
-            instructions={agent: env.view(agent, before=-1)[0]["content"] for agent in env.possible_agents},
+            instructions={agent: env.system_prompt(agent) for agent in env.possible_agents},
             events=env.game_state.events,
             forks=tuple(self.forks),
         )
@@ -97,10 +121,14 @@ def plain_options(env: GameEnv) -> dict[str, Any]:
     """The options of `make` that can be stored. Data in memory and a judge cannot."""
     options = {}
     for name, value in env.options.items():
-        if isinstance(value, os.PathLike):
+        if value is None:
+            continue
+        if isinstance(value, str | int | float):
+            options[name] = value
+        elif isinstance(value, os.PathLike):
             options[name] = os.fspath(value)
-        elif isinstance(value, str | int | float) or (isinstance(value, Mapping) and name != "data"):
-            options[name] = json.loads(json.dumps(value, default=repr)) if isinstance(value, Mapping) else value
+        elif isinstance(value, Mapping) and name != "data":
+            options[name] = json.loads(json.dumps(value, default=repr))
     return options
 
 
@@ -108,7 +136,7 @@ def started(env: GameEnv, positions: Iterable[int]) -> list[GameEnv]:
     """A fork for each position, reset to that task."""
     forks = []
     for position in positions:
-        forks.append(env.unwrapped.fork())
+        forks.append(env.unwrapped.fork(share_luck=True))
         forks[-1].reset(seed=position, options={"task": position})
     return forks
 
@@ -126,6 +154,8 @@ def rollout(
     seed: int | str = 0,
     trained: Collection[str] = (),
     moves: int | None = None,
+    stand_ins: Mapping[str, Any] | None = None,
+    share_luck: bool | Collection[str] = False,
     release: bool = True,
     on_finish: Callable[[int], None] | None = None,
 ) -> list[Episode]:
@@ -137,10 +167,27 @@ def rollout(
         seed: Decides all chances, and names the turns. Episodes of one group need different seeds or positions.
         trained: The roles whose turns are marked as trained.
         moves: Stop each episode after this many more moves, with no result unless it has ended.
+        stand_ins: By role, who plays in place of its policy: a scripted player's name, a `Policy` or a function of the
+            observation. Their turns are never marked as trained.
+        share_luck: Starts from the same place meet the same luck, turn by turn: the game's chances, and the draws of
+            the roles that are not trained, or of the roles that are listed here. A branch also meets the luck of the
+            episode that it left: always the game's chances, and the roles' draws if that episode shared luck too.
         release: Let the policies forget their caches afterwards. If not, call `release` before their weights change.
         on_finish: Told how many more episodes have ended.
+
+    Returns:
+        An episode for each start, in order.
     """
-    episodes = [_Playing(start, f"{seed}/{index}", moves) for index, start in enumerate(starts)]
+    if stand_ins:
+        for role in stand_ins:
+            if role not in policies:
+                raise unknown("role", role, policies)
+        policies = {**policies, **{role: as_policy(player) for role, player in stand_ins.items()}}
+        trained = [role for role in trained if role not in stand_ins]
+    shared = None
+    if share_luck:
+        shared = _Shared(seed, set(policies) - set(trained) if share_luck is True else share_luck)
+    episodes = [_Playing(start, f"{seed}/{index}", moves, shared) for index, start in enumerate(starts)]
     live = [episode for episode in episodes if not episode.over]
     try:
         while live:

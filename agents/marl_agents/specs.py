@@ -1,13 +1,12 @@
 """From a policy's name to the policy."""
 
-import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from marl_agents.human import HumanPolicy
 from marl_agents.memory import Memory, MemorySettings, Remembering
-from marl_agents.policy import AsyncFunctionPolicy, FunctionPolicy, Policy, Sampling, ScriptedPolicy
+from marl_agents.policy import Policy, Sampling, ScriptedPolicy, as_policy
 from marl_agents.settings import called_with
 from marl_agents.teams import Team, find_team
 from marl_envs import GameEnv, UsageError
@@ -70,7 +69,7 @@ class PolicyLoader:
     def load(self, spec: Spec, role: str, settings: Mapping[str, Any]) -> Policy:
         sampling = make_sampling(settings)
         if not isinstance(spec, str):
-            return _from_object(spec)
+            return as_policy(spec)
         if spec in self._scripted:
             return ScriptedPolicy(spec)
         if spec == "human":
@@ -80,7 +79,7 @@ class PolicyLoader:
 
             return ServerPolicy(spec, sampling)
         if is_file_spec(spec):
-            return _from_object(load_object(spec))
+            return as_policy(load_object(spec))
         if team := find_team(spec):
             return self._member(team, role, settings)
         if "/" not in spec and not Path(spec).is_dir():
@@ -111,14 +110,3 @@ class PolicyLoader:
 
         self._shelf = self._shelf or ModelShelf()
         return self._shelf.policy(model, adapter, sampling)
-
-
-def _from_object(player: Any) -> Policy:
-    if isinstance(player, type) and issubclass(player, Policy):
-        return player()
-    if isinstance(player, Policy):
-        return player
-    if callable(player):
-        waits = any(map(inspect.iscoroutinefunction, (player, player.__call__)))
-        return AsyncFunctionPolicy(player) if waits else FunctionPolicy(player)
-    raise UsageError(f"a policy is a Policy or a function, not a {type(player).__name__}")

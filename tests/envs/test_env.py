@@ -105,7 +105,7 @@ def test_global_randomness_is_untouched():
 
 
 def test_environments_import_nothing_heavy():
-    program = "import sys, marl_envs, marl_agents, marl_trainers, marl_bench.playing; print(*sys.modules)"
+    program = "import sys, marl_envs, marl_agents, marl_trainers, marl_bench.cli.playing; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"torch", "transformers", "sympy", "openai", "datasets"} & set(modules)
 

@@ -87,35 +87,60 @@ class GameEnv(AECEnv):
                 raise unknown("role", role, self.roles)
         self.tasks: Tasks = open_tasks(self.game, rules, data, split, columns or {})
         self.agents: list[str] = []
-        self.infos: dict[str, dict[str, Any]] = {}
+        self._infos: dict[str, dict[str, Any]] | None = None
         self._prompts = {role: self.game.instructions(role) for role in self.roles} | dict(prompts or {})
         self._referee = Referee(self.game, judge)
         self._spaces: dict[tuple[str, str], Space] = {}
         self._state: State | None = None
         self._seed, self._resets = SystemRandom().getrandbits(32), 0
-        self._notes: dict[str, dict[str, Any]] = {}
+        self._luck, self._forks = "", 0
+        self._context_ids: Mapping[str, int] = {}  # forks share these two, so they are replaced and never changed
+        self._parse_errors: Mapping[str, str | None] = {}
 
     # PettingZoo's API
 
     def reset(self, seed: int | None = None, options: Mapping[str, Any] | None = None) -> None:
-        """Start an episode. `options={"task": ...}` picks a task by position or id; otherwise the seed does."""
+        """Start an episode. It returns nothing: `last()` gives the first agent's observation.
+
+        Args:
+            seed: Picks the task, and decides the game's chances and the scripted players' moves. Without one, the
+                episode is the next in the sequence that the last seed began, or a random one if there was none.
+            options: `{"task": ...}` picks a task by its position in `tasks` or by its id. Other keys are ignored, as
+                PettingZoo requires.
+        """
         self._seed, self._resets = (self._seed, self._resets + 1) if seed is None else (int(seed), 0)
         self._state = None
-        state = self._referee.begin(self._pick_task((options or {}).get("task")))
+        task = self._pick_task((options or {}).get("task"))
+        self._luck, self._forks = f"{self._seed}/{self._resets}/{task.id}", 0
+        state = self._referee.begin(task, self._luck)
         self.agents = list(self.possible_agents)
         self._cumulative_rewards = dict.fromkeys(self.agents, 0.0)
         self._skip_agent_selection = None
-        self._notes = {agent: {"context_id": 0, "parse_error": None} for agent in self.agents}
+        self._context_ids, self._parse_errors = dict.fromkeys(self.agents, 0), dict.fromkeys(self.agents)
         self._enter(state)
 
     def step(self, action: str | None) -> None:
+        """Play the move of `agent_selection`. It returns nothing: `last()` describes the next agent's turn.
+
+        Afterwards `rewards` holds what this move paid each agent, and `infos[agent]["parse_error"]` what was wrong
+        with its text. If it ended the episode, `result` is set, and so is every agent's entry in `terminations`, or
+        in `truncations` at the turn limit.
+
+        Args:
+            action: Any text. A malformed move has a consequence in the game and raises nothing. Once the episode has
+                ended, each agent in turn is stepped with `None`, which removes it from `agents`.
+
+        Raises:
+            UsageError: Before `reset`, or when no agent is left.
+            TypeError: If a live agent's action is not a string.
+        """
         state = self.game_state
         if not self.agents:
             raise UsageError("the episode is over; call reset()")
         if state.outcome is not None:
             self._was_dead_step(action)
         elif isinstance(action, str):
-            after = self._referee.advance(state, action)
+            after = self._referee.advance(state, action, self._luck)
             self._cumulative_rewards[state.agent] = 0.0
             self._enter(after)
         else:
@@ -141,7 +166,39 @@ class GameEnv(AECEnv):
     def close(self) -> None:
         """An environment holds no resources."""
 
+    @property
+    def infos(self) -> dict[str, dict[str, Any]]:  # type: ignore[override]
+        """By agent: `context_id`, `parse_error` and `tools`. They are made on demand, since most steps read none."""
+        if self._infos is None:
+            self._infos = {
+                agent: {
+                    "context_id": self._context_ids[agent],
+                    "parse_error": self._parse_errors[agent],
+                    "tools": list(self.game.tools(self.game_state, role_of(agent))),
+                }
+                for agent in self.agents
+            }
+        return self._infos
+
     # Beyond PettingZoo
+
+    def context_id(self, agent: str) -> int:
+        """How often the agent's context has been restarted or emptied."""
+        return self._context_ids[agent]
+
+    def parse_error(self, agent: str) -> str | None:
+        """What was wrong with the text of the agent's last move, if anything."""
+        return self._parse_errors[agent]
+
+    def system_prompt(self, agent: str) -> str:
+        """The agent's system message, with its tools."""
+        role = role_of(agent)
+        return views.with_tools(self._prompts[role], self.game.tools(self.game_state, role))
+
+    @property
+    def luck(self) -> str:
+        """The seed of the game's chances from here on."""
+        return self._luck
 
     @property
     def game_state(self) -> State:
@@ -162,21 +219,34 @@ class GameEnv(AECEnv):
         rewards = tally((p for p in self._state.payments if p.agent in self.possible_agents), self.possible_agents)
         return Result(outcome.success, outcome.score, rewards, dict(outcome.checks), outcome.reason)
 
-    def fork(self) -> Self:
-        """An independent copy. The state is shared, so the cost does not grow with the episode."""
+    def fork(self, *, share_luck: bool = False) -> Self:
+        """An independent copy. The state is shared, so the cost does not grow with the episode.
+
+        Args:
+            share_luck: Let the copy meet the same chances as this environment. Otherwise each fork draws its own,
+                in a way that the episode's seed still decides.
+        """
+        if share_luck:
+            return self.with_luck(self._luck)
+        self._forks += 1
+        return self.with_luck(mixed_luck(self._luck, self._forks))
+
+    def with_luck(self, luck: str) -> Self:
+        """A fork whose chances from here on are decided by this seed."""
         twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__, _spaces={}, agents=list(self.agents))
+        twin.__dict__ = self.__dict__.copy()
+        twin.agents, twin._spaces, twin._infos = self.agents.copy(), {}, None
+        twin._luck, twin._forks = luck, 0
         if self._state is not None:
-            for name in ("rewards", "_cumulative_rewards", "terminations", "truncations"):
-                setattr(twin, name, dict(getattr(self, name)))
-            twin.infos = {agent: dict(info) for agent, info in self.infos.items()}
+            twin.rewards, twin._cumulative_rewards = self.rewards.copy(), self._cumulative_rewards.copy()
+            twin.terminations, twin.truncations = self.terminations.copy(), self.truncations.copy()
         return twin
 
     def __copy__(self) -> Self:
-        return self.fork()
+        return self.fork(share_luck=True)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        twin = self.fork()
+        twin = self.fork(share_luck=True)
         twin._spaces = copy.deepcopy(self._spaces, memo)
         return twin
 
@@ -244,9 +314,7 @@ class GameEnv(AECEnv):
     def _chat(self, agent: str, to_move: bool, *filters: Any) -> views.Messages:
         if agent not in self.possible_agents:
             raise unknown("agent", agent, self.possible_agents)
-        state, role = self.game_state, role_of(agent)
-        system = views.with_tools(self._prompts[role], self.game.tools(state, role))
-        return views.chat(system, views.visible(state.events, agent, *filters), to_move)
+        return views.chat(self.system_prompt(agent), views.visible(self.game_state.events, agent, *filters), to_move)
 
     def _enter(self, state: State) -> None:
         """Derive PettingZoo's dictionaries from a new state, reading only what it adds to the one before."""
@@ -261,15 +329,17 @@ class GameEnv(AECEnv):
         truncated = state.outcome is not None and state.outcome.truncated
         self.truncations = dict.fromkeys(self.agents, truncated)
         self.terminations = dict.fromkeys(self.agents, state.outcome is not None and not truncated)
-        self._notes = notes = {agent: dict(note) for agent, note in self._notes.items()}  # forks share the old ones
+        self._infos = None
         for _, kind, sender, to, text in state.events[logged:]:
-            if kind in ("restart", "fresh") and to[0] in notes:
-                notes[to[0]]["context_id"] += 1
-            elif kind in ("move", "malformed") and sender in notes:
-                notes[sender]["parse_error"] = text if kind == "malformed" else None
-        self.infos = {
-            agent: {**notes[agent], "tools": list(self.game.tools(state, role_of(agent)))} for agent in self.agents
-        }
+            if kind in ("restart", "fresh") and to[0] in self._context_ids:
+                self._context_ids = {**self._context_ids, to[0]: self._context_ids[to[0]] + 1}
+            elif kind in ("move", "malformed") and sender in self._parse_errors:
+                self._parse_errors = {**self._parse_errors, sender: text if kind == "malformed" else None}
+
+
+def mixed_luck(luck: str, salt: object) -> str:
+    """A new seed that an old one and `salt` decide, and that stays short however often it is mixed."""
+    return hashlib.blake2b(f"{luck}/{salt}".encode(), digest_size=8).hexdigest()
 
 
 def _check_options(game: type[Game], id: str, options: Mapping[str, Any]) -> None:

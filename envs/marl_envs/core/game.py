@@ -1,5 +1,6 @@
 """The contract between a game and everything else."""
 
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from random import Random
@@ -28,6 +29,10 @@ class Game(Generic[TaskT]):
     """Roles outside the solving team, such as a patient. They are scripted unless a policy is named for them."""
     exploits: ClassVar[tuple[str, ...]] = ()
     """Names of cheats that `script` can play and that must not pay."""
+    revision: ClassVar[int] = 1
+    """Raised when verdicts, rewards or prompts change. Results record it, and are not pooled across it."""
+    competitive: ClassVar[bool] = False
+    """Whether the roles oppose each other. The side that was paid most then wins, and `success` ranks nobody."""
     levels: ClassVar[tuple[int, ...]] = (0, 1, 2, 3)
     has_solo: ClassVar[bool] = False
     """Whether the rules cover `self.solo`, in which `solo_0` replaces the solving team."""
@@ -92,7 +97,7 @@ class Game(Generic[TaskT]):
         raise NotImplementedError
 
     def apply(self, state: State[TaskT], move: Move) -> State[TaskT]:
-        """Play the move of `state.agent`: tell, pay, and pass the turn or end."""
+        """Play the move of `state.agent`: tell, pay, and pass the turn or end. Draw only from `state.chance()`."""
         raise NotImplementedError
 
     def cut_short(self, state: State[TaskT], reason: str) -> State[TaskT]:
@@ -102,6 +107,13 @@ class Game(Generic[TaskT]):
     def script(self, name: str, state: State[TaskT], rng: Random) -> str:
         """The move of `expert`, `noisy`, `idle`, `random` or an exploit for `state.agent`, from any state."""
         raise NotImplementedError
+
+    def blind_wins(self, tasks: Sequence[TaskT]) -> float:
+        """How many of `tasks` the best policy that gathers no information solves. No exploit may solve more.
+
+        By default that policy always gives the commonest answer.
+        """
+        return max(Counter(task.answer for task in tasks).values())
 
     def key(self, state: State[TaskT]) -> Hashable:
         """A value that is equal, with an equal `repr`, when two situations are the same. Thinking does not count."""

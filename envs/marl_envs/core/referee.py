@@ -28,26 +28,32 @@ class Referee:
     game: Game
     judge: Judge | None
 
-    def begin(self, task: Task) -> State:
-        return self._play_support(self.game.start(State(task, self.game.agents[0])))
+    def begin(self, task: Task, luck: str = "") -> State:
+        """The state in which the first move is made. `luck` seeds the game's chances."""
+        return self._play_support(self.game.start(State(task, self.game.agents[0], luck=luck)))
 
-    def advance(self, state: State, text: str) -> State:
-        state = self._play_support(self._apply(replace(state, turn=state.turn + 1), text))
-        if state.outcome is None and state.turn >= self.game.max_turns:
-            return self.cut_short(state, "turn limit")
-        if state.outcome is not None and self.judge is not None:
+    def advance(self, state: State, text: str, luck: str | None = None) -> State:
+        """The state after the acting agent's `text`. A new `luck` replaces the state's own from this move on."""
+        state = self._play_support(self._apply(state.next_turn(state.luck if luck is None else luck), text))
+        if state.outcome is not None:
+            return self._judged(state)
+        return self.cut_short(state, "turn limit") if state.turn >= self.game.max_turns else state
+
+    def cut_short(self, state: State, reason: str) -> State:
+        """End an episode that ran out of turns or context, as a failure."""
+        state = self.game.cut_short(state, reason)
+        assert state.outcome is not None, "Game.cut_short must end the episode"
+        return self._judged(replace(state, outcome=replace(state.outcome, success=False, truncated=True)))
+
+    def transcript(self, state: State) -> str:
+        return transcript(state.events, {*self.game.agents, *map(role_of, self.game.agents)})
+
+    def _judged(self, state: State) -> State:
+        if self.judge is not None:
             verdict = self.judge(state.task, self.transcript(state))
             for agent in self.game.team:
                 state = state.pay(agent, judge=verdict)
         return state
-
-    def cut_short(self, state: State, reason: str) -> State:
-        state = self.game.cut_short(state, reason)
-        assert state.outcome is not None, "Game.cut_short must end the episode"
-        return replace(state, outcome=replace(state.outcome, success=False, truncated=True))
-
-    def transcript(self, state: State) -> str:
-        return transcript(state.events, {*self.game.agents, *map(role_of, self.game.agents)})
 
     def _apply(self, state: State, text: str) -> State:
         # Lone surrogates would break every tokenizer and file downstream.

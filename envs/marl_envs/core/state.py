@@ -1,7 +1,8 @@
 """The immutable state of an episode. Every method returns a new state, which is what makes forks free."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from random import Random
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 from marl_envs.data.tasks import Task
@@ -54,17 +55,33 @@ class State(Generic[TaskT]):
     events: tuple[Event, ...] = ()
     payments: tuple[Payment, ...] = ()
     outcome: Outcome | None = None
+    luck: str = ""
+    """The seed of `chance`. The environment sets it before each move."""
 
     @property
     def role(self) -> str:
         return role_of(self.agent)
 
+    def chance(self, purpose: str = "") -> Random:
+        """The generator for the game's own draws in this move. Keep it to draw twice: each call starts it afresh.
+
+        Args:
+            purpose: Names an independent generator, so that a draw that only some branches make shifts no other.
+        """
+        return Random(f"{self.luck}/{self.turn}/{purpose}")
+
     def with_data(self, data: Any) -> Self:
-        return type(self)(self.task, self.agent, data, self.turn, self.events, self.payments, self.outcome)
+        # Spelled out here and below, since `dataclasses.replace` would be a large part of a step's time.
+        return type(self)(self.task, self.agent, data, self.turn, self.events, self.payments, self.outcome, self.luck)
 
     def pass_to(self, agent: str) -> Self:
         """Give the next turn to `agent`."""
-        return type(self)(self.task, agent, self.data, self.turn, self.events, self.payments, self.outcome)
+        return type(self)(self.task, agent, self.data, self.turn, self.events, self.payments, self.outcome, self.luck)
+
+    def next_turn(self, luck: str) -> Self:
+        """Count a new move, whose chances `luck` decides. The referee does this."""
+        turn = self.turn + 1
+        return type(self)(self.task, self.agent, self.data, turn, self.events, self.payments, self.outcome, luck)
 
     def with_move(self, text: str) -> Self:
         """Enter the acting agent's own text in the log. The referee does this before a game applies the move."""
@@ -92,15 +109,15 @@ class State(Generic[TaskT]):
 
     def pay(self, agent: str, **terms: float) -> Self:
         """Add named reward terms to any agent's return."""
-        paid = (Payment(self.turn - 1, agent, term, float(value)) for term, value in terms.items())
-        return replace(self, payments=(*self.payments, *paid))
+        paid = self.payments + tuple([Payment(self.turn - 1, agent, term, float(terms[term])) for term in terms])
+        return type(self)(self.task, self.agent, self.data, self.turn, self.events, paid, self.outcome, self.luck)
 
     def end(
         self, success: bool, reason: str, *, score: float | None = None, checks: Mapping[str, bool] | None = None
     ) -> Self:
         """End the episode. The score is 1 or 0 by success unless one is given."""
         outcome = Outcome(bool(success), float(success if score is None else score), dict(checks or {}), reason)
-        return replace(self, outcome=outcome)
+        return type(self)(self.task, self.agent, self.data, self.turn, self.events, self.payments, outcome, self.luck)
 
     def heard(self, agent: str, sender: str | None = None) -> list[str]:
         """What `agent` was told in its present context, oldest first: all that a fair scripted player may read."""
@@ -114,6 +131,5 @@ class State(Generic[TaskT]):
         return told
 
     def _log(self, kind: Kind, sender: str, to: tuple[str, ...], text: str) -> Self:
-        # Spelled out here and above, since `replace` would be a large part of a step's time.
         events = (*self.events, Event(self.turn - 1, kind, sender, to, text))
-        return type(self)(self.task, self.agent, self.data, self.turn, events, self.payments, self.outcome)
+        return type(self)(self.task, self.agent, self.data, self.turn, events, self.payments, self.outcome, self.luck)
