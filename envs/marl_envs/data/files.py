@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from marl_envs.data.inputs import note_content, note_path
 from marl_envs.errors import DataError, require
 from marl_envs.limits import MAX_NESTING
 
@@ -24,6 +25,7 @@ class Row(NamedTuple):
 
 
 def read_text(path: Path) -> str:
+    note_path(path)
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -33,6 +35,7 @@ def read_text(path: Path) -> str:
         raise DataError(f"{path}: {error.strerror}") from None
     if "\0" in text:
         raise DataError(f"{path}: not UTF-8 text (it holds NUL bytes); save the file as UTF-8")
+    note_content([text])
     return text
 
 
@@ -148,6 +151,7 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
     require("pyarrow", "data", "reading Parquet")
     import pyarrow.parquet
 
+    note_path(path)
     try:
         table = pyarrow.parquet.read_table(path)
         for at, column in enumerate(table.schema):
@@ -156,4 +160,5 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
         rows = table.to_pylist(maps_as_pydicts="strict")
     except (pyarrow.ArrowException, OSError, KeyError, ValueError) as error:
         raise DataError(f"{path}: not a readable Parquet file ({error})") from None
+    note_content(map(repr, rows))
     return (Row(without_padding(row), f"{path}, record {number}") for number, row in enumerate(rows, 1))

@@ -1,5 +1,6 @@
 """What `data=` can name, and the publisher's splits within it."""
 
+import logging
 import os
 import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -7,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from marl_envs.data.files import SUFFIXES, Row, files_like, read_rows, without_padding
+from marl_envs.data.inputs import Inputs, note_content, note_inputs, note_path, stamp_of
 from marl_envs.data.records import Record, field_name
+from marl_envs.data.splits import INFERRED, SPLIT_WORDS, name_splits, plainly_split
 from marl_envs.errors import DataError, UsageError, require, unknown
+from marl_envs.limits import excess
 
-_SPLIT_WORDS = {
-    "train": "train", "training": "train", "test": "test", "testing": "test",
-    "validation": "validation", "validate": "validation", "valid": "validation", "val": "validation",
-    "dev": "validation",
-}  # fmt: skip
+logger = logging.getLogger("marl_envs")
 
 
 class Source:
@@ -54,39 +54,51 @@ class Source:
             sides = [file for pattern in side_files for file in files_like(self.folder, pattern)]
             files = _files(path, sides, subfolders)
             self._parts = [(str(file.relative_to(self.folder)), file) for file in files]
-            self.key = tuple((file.resolve(), file.stat().st_mtime_ns, file.stat().st_size) for file in files + sides)
-        elif isinstance(data, Mapping) and all(_split_named(str(name)) for name in data):
+            self.key = tuple((file.resolve(), stamp_of(file)) for file in files + sides)
+        elif isinstance(data, Mapping) and all(SPLIT_WORDS.keys() & re.findall("[a-z]+", str(n).lower()) for n in data):
             self._parts = list(data.items())
         elif isinstance(data, Iterable) and not isinstance(data, Mapping | bytes):
             self._parts = [("", data)]
         else:
             raise UsageError(f"data is a path, hf:ID, a Dataset or a list of dicts, not a {type(data).__name__}")
+        note_inputs(Inputs(in_memory=self.key is None))
+        stems = [str(Path(name).with_suffix("")) if isinstance(part, Path) else name for name, part in self._parts]
+        self._part_splits = name_splits(stems)
 
     @property
     def splits(self) -> set[str]:
         """The publisher's splits. Empty when there are fewer than two: the source is then one whole."""
-        named = {split for name, _ in self._parts if (split := _split_named(name))}
-        return named if len(named) > 1 else set()
+        named = {split for split in self._part_splits if split}
+        if len(named) < 2:
+            return set()
+        return named if plainly_split(name for name, _ in self._parts) else named | {INFERRED}
 
     def resolve(self, split: str, splits: set[str]) -> str:
         """Which of `splits` to read. Where test labels are withheld, `test` is the publisher's validation split."""
         if split == "test" and "test" not in splits and "validation" in splits:
             return "validation"
         if splits and split not in splits:
-            raise DataError(f"{self.name}: no {split} split; it has {' and '.join(sorted(splits))}")
+            raise DataError(f"{self.name}: no {split} split; it has {' and '.join(sorted(splits - {INFERRED}))}")
         return split
 
     def records(self, split: str) -> Iterator[Record]:
         split = self.resolve(split, splits := self.splits)
-        for name, part in self._parts:
-            if not splits or _split_named(name) == split:
+        for (name, part), part_split in zip(self._parts, self._part_splits, strict=True):
+            if not splits or part_split == split:
                 yield from self._records(self._rows(part))
+            elif part_split is None and split == "train":
+                logger.warning("%s: %s is not read, since its name gives no split", self.name, name)
 
     def _rows(self, part: Any) -> Iterable[Row]:
         if isinstance(part, Path):
             return read_rows(part, self._header_score)
-        values = map(without_padding, part) if hasattr(part, "features") else part
-        return (Row(value, f"{self.name}, record {number}") for number, value in enumerate(values, 1))
+        values = list(map(without_padding, part) if hasattr(part, "features") else part)
+        rows = [Row(value, f"{self.name}, record {number}") for number, value in enumerate(values, 1)]
+        for row in rows:
+            if fault := excess(row.value):
+                raise DataError(f"{row.where}: the record is {fault}")
+        note_content(map(repr, values))
+        return rows
 
     def _header_score(self, cells: Sequence[str]) -> int:
         present = set(map(field_name, cells))
@@ -125,17 +137,14 @@ def named_fields(row: Row) -> dict[str, Any]:
     return fields
 
 
-def _split_named(name: str) -> str | None:
-    return next((_SPLIT_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLIT_WORDS), None)
-
-
 def _files(path: Path, sides: Sequence[Path], subfolders: Sequence[str]) -> list[Path]:
     if not path.exists():
         raise DataError(f"{path}: no such file or folder (a Hugging Face data set is written hf:ID)")
     if not path.is_dir():
         return [path]
+    note_path(path)
     # One level of split folders covers the train/part-0.parquet layout.
-    nested = (file for file in path.glob("*/*") if file.parent.name.lower() in (*_SPLIT_WORDS, *subfolders))
+    nested = (file for file in path.glob("*/*") if file.parent.name.lower() in (*SPLIT_WORDS, *subfolders))
     found = [*path.iterdir(), *nested]
     files = [
         file

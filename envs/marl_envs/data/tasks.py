@@ -1,6 +1,5 @@
 """Tasks, and the sequences that hold them."""
 
-import hashlib
 import logging
 import threading
 from collections import Counter
@@ -10,10 +9,10 @@ from random import Random
 from typing import Any
 
 from marl_envs.data.records import Record, Unusable
+from marl_envs.data.splits import SPLITS, point_of
 from marl_envs.errors import DataError, UsageError
 from marl_envs.limits import excess
 
-SPLITS = ("train", "validation", "test")
 _SIZES = {"train": 20_000, "validation": 1_000, "test": 1_000}
 _MAX_DRAWS = 2_000
 logger = logging.getLogger("marl_envs")
@@ -34,10 +33,15 @@ class Task:
         """What makes two tasks the same one, for keeping splits apart."""
         return "".join(self.question.casefold().split())
 
+    @property
+    def content_in_format_1(self) -> str:
+        """What `content` was for the runs stored in format 1. It finds the tasks that they held out."""
+        return self.content
+
 
 def split_of(task: Task, held_out: float) -> str:
     """The split that a task's content belongs to, when validation and test each take the share `held_out`."""
-    point = int.from_bytes(hashlib.blake2b(task.content.encode(), digest_size=8).digest()) / 2**64
+    point = point_of(task.content)
     return "test" if point < held_out else "validation" if point < 2 * held_out else "train"
 
 
@@ -46,6 +50,8 @@ class Tasks(Sequence[Any]):
 
     skipped: tuple[str, ...] = ()
     """The records that gave no task, each with its place and the reason."""
+    digest: str | None = None
+    """Of the content of all that the tasks were loaded from, wherever it lies. `None` for generated tasks."""
 
     def find(self, id: str) -> Task:
         raise NotImplementedError
@@ -75,13 +81,18 @@ class GeneratedTasks(Tasks):
     Held-out splits do not repeat a task either, unless the generator has too few to fill them.
     """
 
-    _lock = threading.Lock()
-
     def __init__(self, generate: Callable[[Random], Task], level: int, split: str) -> None:
         self._generate, self._split, self._prefix = generate, split, f"level{level}-{split}-"
         self._drawn: dict[int, Task] = {}
         self._contents: set[str] = set()
         self._exhausted = False
+        self._lock = threading.Lock()  # not shared, since a generator may draw on another environment's tasks
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
 
     def __len__(self) -> int:
         return _SIZES.get(self._split, _SIZES["test"])
