@@ -29,6 +29,7 @@ class AssistantTeam(DelegationGame[Errand]):
 
     roles = ("master", "math", "qa", "ecommerce", "tools")
     exploits = EXPLOITS
+    revision = 2
     columns = loaders.COLUMNS
     optional_columns = loaders.OPTIONAL_COLUMNS
     side_files = loaders.SIDE_FILES
@@ -116,7 +117,7 @@ class AssistantTeam(DelegationGame[Errand]):
         return Referee(specialty(part.role, self.level), None)
 
     def _settle(self, state: State[Errand], success: bool, reason: str, checks: dict[str, bool]) -> State[Errand]:
-        cost = EFFICIENCY * state.turn / self.max_turns
+        cost = EFFICIENCY * state.turn / self.max_turns * success  # among failures, it would pay the quickest to give up
         for agent in self.agents:
             tidy = agent not in state.data.sloppy
             state = state.pay(agent, accuracy=ACCURACY * success, format=FORMAT * tidy, efficiency=-cost)

@@ -1,12 +1,15 @@
 """Tools: their schemas, and calls checked against them."""
 
+import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from marl_envs.core.moves import ToolCall
+
+_COMBINATORS = ("anyOf", "oneOf", "allOf")
 
 
 class ToolError(Exception):
@@ -30,21 +33,71 @@ class Tool:
 
     @cached_property
     def _validator(self) -> Any:
-        from jsonschema import Draft202012Validator
-
-        return Draft202012Validator(self.parameters)
+        return _validator_class()(self.parameters)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.schema
 
     def check(self, arguments: Mapping[str, Any]) -> None:
+        """Raise a `ToolError` unless the arguments fit the schema."""
         try:
+            json.dumps(arguments, allow_nan=False)  # NaN would pass every bound, since it compares with nothing
             fault = next(self._validator.iter_errors(arguments), None)
+        except (ValueError, OverflowError):
+            raise ToolError(f"the arguments of {self.name} hold a number that is too large, or NaN") from None
         except RecursionError:
             raise ToolError(f"the arguments of {self.name} are nested too deeply") from None
         if fault is not None:
             where = ".".join(map(str, [self.name, *fault.absolute_path]))
             raise ToolError(capped(f"{where}: {fault.message}", 300))
+
+
+@cache
+def _validator_class() -> Any:
+    """JSON Schema's validator, but for `uniqueItems`, where it would compare every pair of objects."""
+    from jsonschema import Draft202012Validator, ValidationError, validators
+
+    def unique_items(validator: Any, wanted: bool, items: Any, schema: Any) -> Iterator[ValidationError]:
+        if wanted and isinstance(items, list) and len(set(map(_hashable, items))) < len(items):
+            yield ValidationError("its items must all differ")
+
+    return validators.extend(Draft202012Validator, {"uniqueItems": unique_items})
+
+
+def _hashable(value: Any) -> Hashable:
+    """Equal where JSON values are: `1` is `1.0`, and is not `true`."""
+    if isinstance(value, dict):
+        return frozenset((key, _hashable(inner)) for key, inner in value.items())
+    if isinstance(value, list):
+        return "list", *map(_hashable, value)
+    return isinstance(value, bool), value
+
+
+def openai_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """A tool's schema as OpenAI takes it: an object with no combinator at the top, and no `items` or `properties` left out.
+
+    Calls are still checked against the tool's own schema.
+    """
+    top = {key: value for key, value in parameters.items() if key not in (*_COMBINATORS, "enum", "not")}
+    return _completed(top | {"type": "object"})
+
+
+def _completed(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_completed(inner) for inner in schema]
+    if not isinstance(schema, Mapping):
+        return schema
+    whole = dict(schema)
+    for key in whole.keys() & {*_COMBINATORS, "items", "prefixItems", "additionalProperties"}:
+        whole[key] = _completed(whole[key])
+    for key in whole.keys() & {"properties", "patternProperties", "$defs"}:
+        whole[key] = {name: _completed(inner) for name, inner in whole[key].items()}
+    types = whole["type"] if isinstance(whole.get("type"), list) else [whole.get("type")]
+    if "array" in types:
+        whole.setdefault("items", {})
+    if "object" in types:
+        whole.setdefault("properties", {})
+    return whole
 
 
 def tool(name: str, description: str, /, **arguments: str | Mapping[str, Any]) -> Tool:
