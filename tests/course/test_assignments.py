@@ -51,13 +51,14 @@ def test_the_solution_gets_full_marks(assignment):
 
 
 @withheld
-@pytest.mark.parametrize("number", range(3))
-@pytest.mark.parametrize("assignment", ASSIGNMENTS)
+@pytest.mark.parametrize(
+    ("assignment", "number"), [(name, number) for name, listed in MISTAKES.items() for number in range(len(listed))]
+)
 def test_a_wrong_solution_loses_the_right_points(assignment, number, tmp_path):
     mistake, source = MISTAKES[assignment][number], solution(assignment)
     assert source.count(mistake["old"]) == 1
     (path := tmp_path / "wrong.py").write_text(source.replace(mistake["old"], mistake["new"]), "utf-8")
-    assert list(faults(assignment, path, seed=number)) == mistake["loses"]
+    assert list(faults(assignment, path, seed=number % 3)) == mistake["loses"]
 
 
 @withheld

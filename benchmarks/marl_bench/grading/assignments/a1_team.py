@@ -61,12 +61,13 @@ def _says(student: ModuleType, env: GameEnv, wanted: str) -> None:
 
 
 def _after_slips(rng: Random) -> Iterator[GameEnv]:
-    """The meta-thinker's turn, just after a wrong result."""
-    for env in fresh(math_game(max_turns=30), 12, rng):
+    """The meta-thinker's turn, just after a wrong result. One in four is negative."""
+    for number, env in enumerate(fresh(math_game(max_turns=30), 12, rng)):
         for _ in range(2 * rng.randrange(len(env.game_state.task.steps)) + 1):
             env.step(env.scripted_action("expert"))
         expression, result = env.scripted_action("expert").split(" = ")
-        env.step(f"{expression} = {int(result) + rng.choice((-2, -1, 1, 2))}")
+        slips = [int(result) + error for error in (-2, -1, 1, 2)]
+        env.step(f"{expression} = {rng.choice(slips) if number % 4 else -abs(int(result)) - 1}")
         yield env
 
 

@@ -74,7 +74,7 @@ def hedges_earn_nothing(student: ModuleType, rng: Random) -> None:
 @rubric.check(15, "A question must cost a little, whatever it asks and however the interview ends.")
 def questions_cost(student: ModuleType, rng: Random) -> None:
     for case, other in _cases(rng):
-        for diagnosis in (case.gold, other):
+        for diagnosis in (case.gold, other, None):
             short = case._replace(diagnosis=diagnosis)
             _more(student, short, short._replace(questions=(*case.questions, rng.choice(_QUESTIONS))))
 

@@ -1,6 +1,6 @@
 """Assignment 3: group advantages, and the clipped loss with its gradient."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from random import Random
 from types import ModuleType
 from typing import NamedTuple
@@ -23,8 +23,11 @@ def _expect_standard(values: np.ndarray, returns: np.ndarray) -> None:
 
 @rubric.check(15, "Use the group's own mean and standard deviation, the population's (ddof=0).")
 def advantages_are_standardised(student: ModuleType, rng: Random) -> None:
-    for size in range(3, 10):
-        returns = np.array([rng.uniform(-2, 5) for _ in range(size)])
+    spread = [[rng.uniform(-2, 5) for _ in range(size)] for size in range(3, 10)]
+    close = [1 + 0.02 * step for step in rng.sample(range(8), 5)]
+    rare_win = rng.sample([1.0] + [0.0] * 15, 16)
+    for returns in map(np.array, [*spread, close, rare_win, [0.0, 1.0], [1.0, 0.0, 1.0]]):
+        size = len(returns)
         _expect_standard(numbers("advantages", student.advantages(returns.copy()), size), returns)
 
 
@@ -60,43 +63,64 @@ def agents_use_their_own_returns(student: ModuleType, rng: Random) -> None:
 class _Token(NamedTuple):
     ratio: float
     advantage: float
-    epsilon: float
     acts_as: float
     """The ratio that the objective sees."""
 
+
+class _Batch(NamedTuple):
+    tokens: list[_Token]
+    epsilon: float
+
     def arguments(self, rng: Random) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-        """The token several times over, which leaves a mean as it is."""
-        old = np.array([rng.uniform(-6, -1) for _ in range(rng.randint(2, 6))])
-        return old + np.log(self.ratio), old, np.full(len(old), self.advantage), self.epsilon
+        old_logp = np.array([rng.uniform(-6, -1) for _ in self.tokens])
+        logp = old_logp + np.log([token.ratio for token in self.tokens])
+        return logp, old_logp, np.array([token.advantage for token in self.tokens]), self.epsilon
 
     def __str__(self) -> str:
-        return f"at ratio {self.ratio:.2f}, advantage {self.advantage:.2f} and epsilon {self.epsilon:.2f}"
+        ratios = _listed(token.ratio for token in self.tokens)
+        advantages = _listed(token.advantage for token in self.tokens)
+        return f"at the ratios {ratios}, the advantages {advantages} and epsilon {self.epsilon:.2f}"
 
 
-def _tokens(rng: Random, outside: bool) -> Iterator[_Token]:
+def _listed(values: Iterable[float]) -> list[float]:
+    return [round(float(value), 3) for value in values]
+
+
+def _tokens(rng: Random, epsilon: float, outside: bool) -> list[_Token]:
+    """One token of each case. Some lie close to an edge of the range, which shows where the submission puts it."""
+    good, bad = rng.uniform(0.5, 2), rng.uniform(-2, -0.5)
+    if not outside:
+        ratios = [1 + side * epsilon * rng.choice((0.98, rng.random())) for side in (-1, 1)]
+        return [_Token(ratio, advantage, ratio) for ratio in ratios for advantage in (good, bad)]
+    low = 1 - epsilon - rng.choice((0.01, rng.uniform(0.05, 0.6)))
+    high = 1 + epsilon + rng.choice((0.01, rng.uniform(0.05, 4)))
+    clipped = [_Token(high, good, 1 + epsilon), _Token(low, bad, 1 - epsilon)]
+    return [*clipped, _Token(high, bad, high), _Token(low, good, low)]
+
+
+def _batches(rng: Random, outside: bool) -> Iterator[_Batch]:
+    """First each case alone, whose fault is easy to read. Then mixed ones, where the order of min and mean matters."""
     for _ in range(10):
-        e, good, bad = rng.uniform(0.1, 0.3), rng.uniform(0.5, 2), rng.uniform(-2, -0.5)
-        low, near, high = rng.uniform(0.3, 0.65), rng.uniform(0.92, 1.08), rng.uniform(1.35, 2.5)
-        if outside:
-            yield from (_Token(high, good, e, 1 + e), _Token(low, bad, e, 1 - e))
-            yield from (_Token(high, bad, e, high), _Token(low, good, e, low))
-        else:
-            yield from (_Token(near, good, e, near), _Token(near, bad, e, near))
+        epsilon = rng.uniform(0.1, 0.3)
+        tokens = _tokens(rng, epsilon, outside)
+        yield from (_Batch([token], epsilon) for token in tokens)
+        tokens += [*_tokens(rng, epsilon, outside=False), _Token(1.0, 0.0, 1.0)]
+        yield _Batch(rng.sample(tokens, rng.randint(3, 6)), epsilon)
 
 
 def _check_losses(student: ModuleType, rng: Random, outside: bool) -> None:
-    for token in _tokens(rng, outside):
-        loss = numbers("clipped_loss", student.clipped_loss(*token.arguments(rng)))
-        wanted = -token.acts_as * token.advantage
-        expect(np.isclose(loss, wanted), f"{token}, the loss is {wanted:.3f} and not {loss:.3f}")
+    for batch in _batches(rng, outside):
+        loss = numbers("clipped_loss", student.clipped_loss(*batch.arguments(rng)))
+        wanted = -np.mean([token.acts_as * token.advantage for token in batch.tokens])
+        expect(np.isclose(loss, wanted), f"{batch}, the loss is {wanted:.3f} and not {loss:.3f}")
 
 
 def _check_gradients(student: ModuleType, rng: Random, outside: bool) -> None:
-    for token in _tokens(rng, outside):
-        count = len((arguments := token.arguments(rng))[0])
-        slopes = numbers("clipped_gradient", student.clipped_gradient(*arguments), count)
-        wanted = -token.ratio * token.advantage / count if token.acts_as == token.ratio else 0.0
-        expect(np.allclose(slopes, wanted), f"{token}, each of {count} tokens has {wanted:.3f}, not {slopes[0]:.3f}")
+    for batch in _batches(rng, outside):
+        count = len(batch.tokens)
+        slopes = numbers("clipped_gradient", student.clipped_gradient(*batch.arguments(rng)), count)
+        wanted = [-each.ratio * each.advantage / count if each.acts_as == each.ratio else 0 for each in batch.tokens]
+        expect(np.allclose(slopes, wanted), f"{batch}, the gradient is {_listed(wanted)} and not {_listed(slopes)}")
 
 
 @rubric.check(10, "The loss is minus the objective, and a mean over tokens. The ratio is of probabilities, not logs.")

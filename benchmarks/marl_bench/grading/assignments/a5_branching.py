@@ -39,6 +39,12 @@ def value_is_the_expected_return(student: ModuleType, rng: Random) -> None:
     for episode, index, samples, wanted in cases:
         found = numbers("value", student.value(episode, index, policies, "planner_0", samples, rng.getrandbits(32)))
         expect(abs(found - wanted) < 0.1, f"in Shortcut, the value before turn {index} is {wanted:g}, not {found:.2f}")
+    # Before the expert's last move all is decided too, and a doctor and a patient are paid for different things.
+    policies = load_policies(env := doctor_game(), "expert")
+    (episode,) = played(env, 1, rng, "expert")
+    for agent in env.possible_agents:
+        found = numbers("value", student.value(episode, len(episode.turns) - 1, policies, agent, 2, 0))
+        expect(abs(found - episode.total(agent)) < 1e-6, f"{agent} is sure of {episode.total(agent):g}, not {found:g}")
 
 
 def _sample(student: ModuleType, tasks: list[GameEnv], play: ScriptedPlay, size: int) -> list[Group]:
