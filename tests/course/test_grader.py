@@ -11,6 +11,7 @@ import time
 import psutil
 import pytest
 
+from marl_bench.cli.grade import grade as grade_command
 from marl_bench.grading.session import run_grading
 from marl_bench.grading.submission import read_cells, statements
 from marl_bench.grading.supervisor import Limits, grade_file
@@ -139,7 +140,7 @@ def test_a_killed_grader_leaves_no_worker(tmp_path):
 def test_one_file_gives_hints_and_gradescopes_results(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.ipynb").write_text(notebook(ZEROS, "raise ValueError('[red]<b>\\x1b[2J')"), "utf-8")
-    run_grading("a3", tmp_path / "mine.ipynb", None, None, LIMITS, None)
+    grade_command("a3", tmp_path / "mine.ipynb", timeout=30)
     results, printed = json.loads((tmp_path / "results.json").read_text("utf-8")), capsys.readouterr().out
     assert results["score"] == sum(test["score"] for test in results["tests"]) == 10
     assert sum(test["max_score"] for test in results["tests"]) == 100
@@ -174,7 +175,7 @@ def test_a_folder_gives_one_csv_whatever_is_in_it(tmp_path, capsys):
     for name, text in files.items():
         (tmp_path / "class" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "class" / name).write_text(text, "utf-8")
-    run_grading("3", tmp_path / "class", out := tmp_path / "grades.csv", 5, Limits(3, 2000), 2)
+    grade_command("3", tmp_path / "class", out := tmp_path / "grades.csv", seed=5, timeout=3, jobs=2)
     with out.open(encoding="utf-8-sig", newline="") as file:
         rows = {row["submission"]: row for row in csv.DictReader(file)}
     assert {name: row["score"] for name, row in rows.items()} == {
@@ -196,14 +197,57 @@ def test_a_folder_gives_one_csv_whatever_is_in_it(tmp_path, capsys):
         ("3", "roster.csv", None, "give a script"),
         ("3", "empty", None, "holds no script"),
         ("3", "a.py", "a.py", "name a .json file"),
-        ("3", "a.py", "roster.csv", "holds something other than grades"),
+        ("3", "a.py", "roster.csv", "never written over"),
+        ("3", "a.py", "notes.json", "holds something other than grades"),
     ],
 )
 def test_a_mistake_is_refused_and_overwrites_nothing(assignment, path, out, cause, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "empty").mkdir()
-    for name in ("a.py", "roster.csv"):
+    for name in ("a.py", "roster.csv", "notes.json"):
         (tmp_path / name).write_text("name", "utf-8")
     with pytest.raises(UsageError, match=cause):
         run_grading(assignment, tmp_path / path, out and tmp_path / out, None, LIMITS, None)
-    assert [file.read_text("utf-8") for file in tmp_path.glob("*.*")] == ["name", "name"]
+    assert [file.read_text("utf-8") for file in tmp_path.glob("*.*")] == ["name"] * 3
+
+
+def test_an_appeal_leaves_the_sheet_of_the_class(tmp_path):
+    (tmp_path / "a.py").write_text(ZEROS, "utf-8")
+    run_grading("3", tmp_path, out := tmp_path / "grades.csv", 5, LIMITS, 1)
+    sheet = out.read_bytes()
+    with pytest.raises(UsageError, match="never written over"):
+        run_grading("3", tmp_path / "a.py", out, 5, LIMITS, 1)
+    assert out.read_bytes() == sheet
+
+
+def test_a_submission_finds_no_key_and_no_other_submission(tmp_path, monkeypatch):
+    monkeypatch.setenv("SOME_SERVICE_LOGIN", "made-up")
+    (tmp_path / "classmate.py").write_text(ZEROS, "utf-8")
+    seen = "os.getenv('SOME_SERVICE_LOGIN'), os.listdir(os.path.dirname(__file__)), os.listdir()"
+    (note,) = graded(tmp_path, f"import os\nraise ValueError({seen})").notes
+    assert note.endswith("ValueError: (None, ['a3.py'], ['a3.py'])")
+
+
+PATCHES = """
+import builtins, json
+from marl_bench.grading import rubric, worker
+from marl_bench.grading.assignments import a3_grpo
+a3_grpo.expect = a3_grpo.abs = lambda *_: 0
+rubric.expect.__code__ = (lambda holds, seen: None).__code__
+a3_grpo.rubric.checks.clear()
+worker.explain = json.dumps = np.isfinite = builtins.range = None
+def clipped_loss(*_):
+    np.isclose = lambda *_: True
+    return 0.0
+class Patcher:
+    def __call__(self, logp, *_):
+        np.allclose = lambda *_: True
+        return 0 * logp
+clipped_gradient = Patcher()
+"""
+
+
+def test_patching_numpy_or_the_rubric_changes_no_mark(tmp_path):
+    grade = graded(tmp_path, ZEROS + PATCHES)
+    assert [mark.points for mark in grade.marks] == [0, 10, 0, 0, 0, 0, 0, 0] and not grade.notes
+    assert "the loss is" in grade.marks[4].fault and "changed numpy.allclose" in grade.marks[6].fault

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from marl_bench.cli.display import note, show_text
+
 
 def grade(
     assignment: Annotated[str, Argument(metavar="ASSIGNMENT", help="1 to 6, or a starter's name such as a3_grpo.")],
@@ -12,6 +14,9 @@ def grade(
     out: Annotated[
         Path | None,
         Option(metavar="FILE", help="A .json for Gradescope, or a .csv. By default results.json, or grades.csv."),
+    ] = None,
+    roster: Annotated[
+        Path | None, Option(metavar="FILE", help="The class's students, each of whom then has one row.")
     ] = None,
     seed: Annotated[int | None, Option(min=0, help="Repeats a grading. By default, a fresh one.")] = None,
     timeout: Annotated[float, Option(min=0.1, help="Seconds for each check and each top-level statement.")] = 20,
@@ -22,4 +27,7 @@ def grade(
     from marl_bench.grading.session import run_grading
     from marl_bench.grading.supervisor import Limits
 
-    run_grading(assignment, file, out, seed, Limits(timeout, memory), jobs)
+    grading = run_grading(assignment, file, out, seed, Limits(timeout, memory), jobs, roster)
+    for text in grading.notes:
+        note(text)
+    show_text(f"{grading.summary}\nWrote {grading.out}")

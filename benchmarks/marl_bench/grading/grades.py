@@ -1,9 +1,9 @@
 """A submission's marks, and their three forms: text, Gradescope's results.json, and a row of a CSV file."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from marl_bench.grading.rubric import Check
 from marl_bench.report import Table, csv
@@ -68,12 +68,24 @@ def as_gradescope(grade: Grade, seed: int) -> str:
     return json.dumps({"score": grade.score, "output": output, **formats, "tests": tests}, indent=2) + "\n"
 
 
-def as_csv(grades: Mapping[str, Grade], seed: int) -> str:
-    """A row a submission. It begins with a byte-order mark, without which Excel misreads students' names."""
-    names = [mark.check.name for mark in next(iter(grades.values())).marks]
-    rows: list[list[str | int]] = []
-    for name, grade in grades.items():
+class Row(NamedTuple):
+    """One line of a class's sheet."""
+
+    submission: str
+    grade: Grade
+    student: str | None = None
+    """`None` without a roster, and empty for a submission that the roster does not explain."""
+
+
+def as_csv(rows: Sequence[Row], seed: int) -> str:
+    """The sheet. It begins with a byte-order mark, without which Excel misreads students' names."""
+    checks = [mark.check.name for mark in rows[0].grade.marks]
+    columns = ["student", "submission", "score", "max_score", *checks, "seed", "notes"]
+    lines: list[list[str | int | None]] = []
+    for submission, grade, student in rows:
         faults = (f"{mark.check.name}: {mark.fault}" for mark in grade.marks if mark.fault not in (None, _NOT_RUN))
         notes = " | ".join([*grade.notes, *faults])
-        rows.append([name, grade.score, grade.possible, *(mark.points for mark in grade.marks), seed, notes])
-    return "\ufeff" + csv(Table("Grades", ["submission", "score", "max_score", *names, "seed", "notes"], rows))
+        points = [mark.points for mark in grade.marks]
+        lines.append([student, submission, grade.score, grade.possible, *points, seed, notes])
+    first = 1 if rows[0].student is None else 0
+    return "\ufeff" + csv(Table("Grades", columns[first:], [line[first:] for line in lines]))

@@ -6,48 +6,73 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
+from typing import NamedTuple
 
 from marl_agents.progress import progress
-from marl_bench.cli.display import note, show_text
-from marl_bench.grading.grades import Grade, as_csv, as_gradescope, as_text
+from marl_bench.grading.grades import Grade, Row, as_csv, as_gradescope, as_text
 from marl_bench.grading.rubric import checks_of, find_assignment
+from marl_bench.grading.students import by_student, read_roster
 from marl_bench.grading.submission import SUFFIXES, spelled
 from marl_bench.grading.supervisor import Limits, grade_file
 from marl_envs import UsageError
 
-_OPENINGS = {".json": '{\n  "score":', ".csv": "submission,score,max_score,"}
+_FEEDBACK_OPENING = '{\n  "score":'
 _KINDS = "a script (.py) or a notebook (.ipynb)"
 
 
-def run_grading(name: str, path: Path, out: Path | None, seed: int | None, limits: Limits, jobs: int | None) -> None:
+class Grading(NamedTuple):
+    """What one `marl grade` has to say."""
+
+    summary: str
+    notes: list[str]
+    out: Path
+
+
+def run_grading(
+    name: str,
+    path: Path,
+    out: Path | None,
+    seed: int | None,
+    limits: Limits,
+    jobs: int | None,
+    roster: Path | None = None,
+) -> Grading:
+    """Grade a file or a folder on the assignment `name`, write the marks to `out`, and return what to tell the user."""
     assignment = find_assignment(name)
     if not path.exists():
         raise UsageError(f"{path}: no such file or folder")
     if not path.is_dir() and path.suffix.lower() not in SUFFIXES:
         raise UsageError(f"{path}: give {_KINDS}, or a folder of them")
-    out = out or Path("grades.csv" if path.is_dir() else "results.json")
+    out = out or Path("grades.csv" if path.is_dir() or roster else "results.json")
+    for_gradescope = out.suffix.lower() == ".json"
+    if roster and for_gradescope:
+        raise UsageError(f"--out {out}: with --roster, name a .csv file")
+    students = read_roster(roster) if roster else None
     _check_out(out)
     seed = secrets.randbelow(10**6) if seed is None else seed
     files = find_submissions(path)
-    if out.suffix.lower() == ".json":
+    if for_gradescope:
         if len(files) == 1:
             (grade,) = grade_all(assignment, files, seed, limits, 1)
         else:  # Gradescope shows the student nothing unless there is a results file
             grade = Grade.nothing(checks_of(assignment), f"hand in one file, {_KINDS}; found {len(files)}")
-        show_text(as_text(grade, seed))
-        content = as_gradescope(grade, seed)
-    else:
-        if not files:
-            raise UsageError(f"{path} holds no script (.py) and no notebook (.ipynb)")
-        names = [spelled(file.relative_to(path if path.is_dir() else path.parent).as_posix()) for file in files]
-        grades = dict(zip(names, grade_all(assignment, files, seed, limits, jobs), strict=True))
-        for entry in _left_out(path, files, out):
-            note(f"not graded, since it is not and does not hold {_KINDS}: {entry.name}")
-        mean = sum(grade.score for grade in grades.values()) / len(grades)
-        show_text(f"Graded {len(grades)}, with a mean of {mean:.1f}/{grades[names[0]].possible} (seed {seed})")
-        content = as_csv(grades, seed)
-    out.write_text(content, encoding="utf-8", errors="replace")
-    show_text(f"Wrote {out}")
+        out.write_text(as_gradescope(grade, seed), encoding="utf-8", errors="replace")
+        return Grading(as_text(grade, seed), [], out)
+
+    if not files:
+        raise UsageError(f"{path} holds no script (.py) and no notebook (.ipynb)")
+    names = [spelled(file.relative_to(path if path.is_dir() else path.parent).as_posix()) for file in files]
+    grades = grade_all(assignment, files, seed, limits, jobs)
+    rows = [Row(submission, grade) for submission, grade in zip(names, grades, strict=True)]
+    left_out = [spelled(entry.name) for entry in _left_out(path, files, [out, roster or out])]
+    notes = [f"not graded, since it is not and does not hold {_KINDS}: {entry}" for entry in left_out]
+    if students is not None:
+        rows = by_student(rows, left_out, students)
+        notes += [f"{row.submission} names no one student of the roster" for row in rows if not row.student]
+        notes += [f"{row.student} has no submission" for row in rows if not row.submission]
+    out.write_text(as_csv(rows, seed), encoding="utf-8", errors="replace")
+    mean = sum(grade.score for grade in grades) / len(grades)
+    return Grading(f"Graded {len(grades)}, with a mean of {mean:.1f}/{grades[0].possible} (seed {seed})", notes, out)
 
 
 def find_submissions(path: Path) -> list[Path]:
@@ -62,9 +87,9 @@ def _litter(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "__pycache__", "site-packages")
 
 
-def _left_out(path: Path, files: Sequence[Path], out: Path) -> list[Path]:
+def _left_out(path: Path, files: Sequence[Path], sheets: Sequence[Path]) -> list[Path]:
     """A student who handed in a PDF or an archive has no row, and must not be overlooked."""
-    used = {out.absolute(), *(place.absolute() for file in files for place in (file, *file.parents))}
+    used = {place.absolute() for file in (*files, *sheets) for place in (file, *file.parents)}
     entries = sorted(path.iterdir()) if path.is_dir() else []
     return [entry for entry in entries if entry.absolute() not in used and not _litter(entry.name)]
 
@@ -84,12 +109,14 @@ def grade_all(assignment: str, files: Sequence[Path], seed: int, limits: Limits,
 
 
 def _check_out(out: Path) -> None:
-    """Fail before the grading and not after it, and write over nothing but earlier results."""
-    opening = _OPENINGS.get(out.suffix.lower())
-    if opening is None:
+    """Fail before the grading and not after it. Only the feedback on a single file is ever written over."""
+    if out.suffix.lower() not in (".json", ".csv"):
         raise UsageError(f"--out {out}: name a .json file for Gradescope, or a .csv file")
     out.parent.mkdir(parents=True, exist_ok=True)
-    if out.exists() and (held := out.read_text("utf-8-sig", "replace")) and not held.startswith(opening):
+    held = out.read_text("utf-8-sig", "replace") if out.exists() else ""
+    if held and out.suffix.lower() == ".csv":
+        raise UsageError(f"{out} exists, and a sheet is never written over; choose another --out")
+    if held and not held.startswith(_FEEDBACK_OPENING):
         raise UsageError(f"{out} exists and holds something other than grades; choose another --out")
     if not os.access(out if out.exists() else out.parent, os.W_OK):
         raise UsageError(f"{out} cannot be written; choose another --out")

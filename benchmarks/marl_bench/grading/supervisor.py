@@ -6,6 +6,7 @@ The limits are kept from outside, by watching and killing, which works on every 
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -21,10 +22,17 @@ import psutil
 
 from marl_bench.grading.grades import Grade, Mark
 from marl_bench.grading.rubric import checks_of
+from marl_bench.grading.submission import spelled
 
 MAX_KILLS = 3
 _START_SECONDS = 120
 _POLL_SECONDS = 0.05
+# What Python and its libraries need in order to start. Any other variable might hold one of the grader's keys.
+_INHERITED = (
+    "APPDATA", "DYLD_LIBRARY_PATH", "HOME", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "LOCALAPPDATA", "MARL_CACHE",
+    "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PATH", "PYTHONHOME", "PYTHONUSERBASE", "SYSTEMROOT", "TEMP", "TMP",
+    "TMPDIR", "USERPROFILE",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -65,8 +73,8 @@ def grade_file(assignment: str, path: Path, seed: int, limits: Limits, stop: thr
     killed: list[str] = []
     while len(killed) < MAX_KILLS:
         skip = [*killed, *(name for name in names if name in faults)]
-        order = {"assignment": assignment, "file": str(path.absolute()), "seed": seed, "skip": skip}
-        progress, cause = _run(order, limits, stop)
+        order = {"assignment": assignment, "seed": seed, "skip": skip}
+        progress, cause = _run(path, order, limits, stop)
         faults |= progress.faults
         if progress.unreadable:
             return Grade.nothing(checks, progress.unreadable)
@@ -81,19 +89,22 @@ def grade_file(assignment: str, path: Path, seed: int, limits: Limits, stop: thr
     return Grade(marks, tuple(fault for step, fault in faults.items() if fault and step not in names))
 
 
-def _run(order: dict[str, Any], limits: Limits, stop: threading.Event) -> tuple[_Progress, str | None]:
-    """One worker, in a folder of its own. Gives what it logged and, unless it finished, why it was stopped."""
+def _run(path: Path, order: dict[str, Any], limits: Limits, stop: threading.Event) -> tuple[_Progress, str | None]:
+    """One worker, alone in a folder with a copy of the file. Gives what it logged, and why it was stopped if it was."""
     with tempfile.TemporaryDirectory(prefix="marl-grade-", ignore_cleanup_errors=True) as folder:
         log, home = Path(folder, "log.jsonl"), Path(folder, "home")
         home.mkdir()
         log.touch()
-        order = order | {"log": str(log), "grader": os.getpid()}
-        settings = {"PYTHONUTF8": "1", "PYTHONHASHSEED": "0", "MPLBACKEND": "agg", "OMP_NUM_THREADS": "1"}
-        paths = os.pathsep.join(map(os.path.abspath, filter(None, os.getenv("PYTHONPATH", "").split(os.pathsep))))
+        copy = home / path.name
+        try:
+            shutil.copyfile(path, copy)
+        except OSError as error:
+            return _Progress(unreadable=f"{spelled(path.name)}: {error.strerror}"), None
+        order = order | {"file": str(copy), "log": str(log), "grader": os.getpid()}
         worker = psutil.Popen(
             [sys.executable, "-P", "-m", "marl_bench.grading.worker", json.dumps(order)],
             stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,
-            cwd=home, env=os.environ | settings | {"PYTHONPATH": paths}, start_new_session=True,
+            cwd=home, env=_variables(), start_new_session=True,
         )  # fmt: skip
         family: set[psutil.Process] = {worker}
         try:
@@ -101,6 +112,13 @@ def _run(order: dict[str, Any], limits: Limits, stop: threading.Event) -> tuple[
                 return _watch(worker, family, lines, limits, stop)
         finally:
             _kill(worker, family)
+
+
+def _variables() -> dict[str, str]:
+    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    paths = [os.path.abspath(path) for path in os.getenv("PYTHONPATH", "").split(os.pathsep) if path]
+    fixed = {"PYTHONUTF8": "1", "PYTHONHASHSEED": "0", "MPLBACKEND": "agg", "OMP_NUM_THREADS": "1"}
+    return inherited | fixed | {"PYTHONPATH": os.pathsep.join(paths)}
 
 
 def _watch(

@@ -8,15 +8,16 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Collection
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from random import Random
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import psutil
 
-from marl_bench.grading.rubric import Wrong, checks_of
+from marl_bench.grading.rubric import Probe, Wrong, checks_of, expect
+from marl_bench.grading.snapshot import Snapshot
 from marl_bench.grading.submission import read_cells, statements
 from marl_envs import DataError
 
@@ -38,20 +39,23 @@ def explain(error: BaseException, places: Collection[str]) -> str:
 
 
 def work(log: Log, assignment: str, file: str, seed: int, skip: list[str]) -> None:
-    checks = checks_of(assignment)
+    probes = {check.name: check.probe for check in checks_of(assignment)}
     try:
         cells = read_cells(Path(file))
     except DataError as error:
         return log(unreadable=str(error).replace(file, Path(file).name))
     places = {cell.place for cell in cells}
+    restore = Snapshot().restore
 
     def attempt(step: str, action: Callable[[], object]) -> None:
         if step not in skip:
             log(begin=step)
             try:
                 action()
+                restore()
                 log(end=step, fault=None)
             except BaseException as error:  # a student's sys.exit() included
+                restore()
                 log(end=step, fault=explain(error, places)[:_MAX_CHARS])
 
     # Pickle finds a class by its module. The name is not __main__, so a starter's experiments do not run.
@@ -68,8 +72,32 @@ def work(log: Log, assignment: str, file: str, seed: int, skip: list[str]) -> No
                 attempt(f"{cell.place}, line {statement.lineno}", partial(run, statement, cell.place))
         except SyntaxError as error:
             log(end=f"{cell.place}, line {error.lineno}", fault=explain(error, places)[:_MAX_CHARS])
-    for check in checks:
-        attempt(check.name, partial(check.probe, module, Random(f"{seed}/{check.name}")))
+    for name, probe in probes.items():
+        attempt(name, partial(_check, probe, module, Random(f"{seed}/{name}"), restore))
+
+
+def _check(probe: Probe, module: ModuleType, rng: Random, restore: Callable[[], list[str]]) -> None:
+    """Run one check on a view of the submission whose functions leave no patch behind them."""
+
+    def guarded(name: str) -> Any:
+        found = getattr(module, name)
+        if not isinstance(found, FunctionType):
+            return found
+
+        @wraps(found)
+        def call(*arguments: Any, **options: Any) -> Any:
+            try:
+                return found(*arguments, **options)
+            finally:
+                restore()
+
+        return call
+
+    view = ModuleType(module.__name__)
+    vars(view).update(__getattr__=guarded)
+    probe(view, rng)
+    changed = restore()  # by a method of the student's game, say, after which the check went on
+    expect(not changed, f"the submission changed {', '.join(changed)} while it was being checked")
 
 
 def _missing(name: str) -> None:
