@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from marl_agents.settings import converted
-from marl_bench.runner.requests import merged, read_settings, train_flags
+from marl_bench.runner.requests import Whole, merged, read_settings, train_flags
 from marl_envs import UsageError
 from marl_envs.data.files import read_text
 from marl_envs.errors import unknown
@@ -19,7 +19,7 @@ from marl_envs.usercode import is_file_spec
 
 FOLDER = Path(__file__).parents[1] / "recipes"
 _NAME = re.compile(r"\w[\w.+-]{0,63}", re.ASCII)  # names become folders
-_Count = Annotated[int, Field(strict=True, ge=1)]
+_Count = Annotated[Whole, Field(ge=1)]
 _Names = Annotated[list[str], Field(min_length=1)]
 
 

@@ -5,21 +5,22 @@ import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import yaml
-from pydantic import StrictBool, StrictInt
+from pydantic import BeforeValidator
 
 from marl_agents.settings import converted
 from marl_envs import UsageError
 from marl_envs.data.files import read_text
 
 Request = Mapping[str, Any]
+Whole = Annotated[int, BeforeValidator(str)]  # takes "9" and 9.0, but not true
 ALL_ROLES = ""
 NAMED = re.compile(r"([\w-]+)=(.*)", re.DOTALL)
 _FLAGS: dict[str, Any] = {
-    "algo": str, "model": str | dict[str, str], "data": str, "eval_data": dict[str, str], "level": StrictInt,
-    "solo": StrictBool, "policy": dict[str, str], "steps": StrictInt, "seed": StrictInt, "out": str,
+    "algo": str, "model": str | dict[str, str], "data": str, "eval_data": dict[str, str], "level": Whole,
+    "solo": bool, "policy": dict[str, str], "steps": Whole, "seed": Whole, "out": str,
     "env_arg": dict[str, Any], "set": dict[str, Any],
 }  # fmt: skip
 _SYNONYMS = {
