@@ -7,16 +7,16 @@ played to the end, and their returns do.
 """
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
 from marl_agents import Episode, Group
 from marl_agents.episodes import Branch
 from marl_envs import GameEnv
-from marl_trainers.algorithm import Algorithm
+from marl_trainers.algorithm import Algorithm, needs_a_team_reward
 from marl_trainers.credit import standardise, team_returns, tied
-from marl_trainers.samplers import Play, batched, grouped, one_move
+from marl_trainers.play import Play
+from marl_trainers.samplers import at_move, batched
 
 
 def _rewards(group: Group) -> np.ndarray:
@@ -39,15 +39,14 @@ def best_first(tasks: Sequence[GameEnv], play: Play, size: int) -> list[Group]:
     places: Sequence[GameEnv | Branch] = tasks
     index = 0
     while places:
-        at_node = partial(grouped, focus=partial(one_move, index=index))
         firsts = [episode for episode in play(places, moves=1) if episode.fault is None]
         # A move that is not trained needs no rivals.
         waiting = [e for e in firsts if len(e.turns) > index and not e.turns[index].trained]
         nodes = [e for e in firsts if len(e.turns) > index and e.turns[index].trained]
         rivals = batched(play([e.branch(index) for e in nodes for _ in range(size - 1)], moves=1), size - 1)
-        found = [at_node((first, *others)) for first, others in zip(nodes, rivals, strict=True)]
+        found = [at_move((first, *others), index) for first, others in zip(nodes, rivals, strict=True)]
         finished = iter(play([_end(e) for group in found if _undecided(group) for e in group.episodes]))
-        found = [at_node([next(finished) for _ in g.episodes]) if _undecided(g) else g for g in found]
+        found = [at_move([next(finished) for _ in g.episodes], index) if _undecided(g) else g for g in found]
         groups += (found := [group for group in found if group.judged])
         best = [group.episodes[int(_rewards(group).argmax())] for group in found]
         index += 1
@@ -59,4 +58,4 @@ def credit(group: Group) -> np.ndarray:
     return group.spread(dict.fromkeys(group.agents, standardise(_rewards(group))))
 
 
-at_grpo = Algorithm(credit=credit, sampler=best_first, defaults={"num_generations": 4})
+at_grpo = Algorithm(credit=credit, sampler=best_first, defaults={"num_generations": 4}, objection=needs_a_team_reward)

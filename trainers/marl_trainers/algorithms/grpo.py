@@ -1,7 +1,23 @@
-"""GRPO, the plain baseline."""
+"""GRPO, the plain baseline: A = z(return) over a task's episodes."""
 
+from typing import Literal
+
+import numpy as np
+
+from marl_agents import Group
+from marl_envs.errors import unknown
 from marl_trainers.algorithm import Algorithm
-from marl_trainers.credit import episode_credit
-from marl_trainers.weighting import by_token
+from marl_trainers.credit import episode_credit, own_returns, standardise_within
 
-grpo = Algorithm(credit=episode_credit, weighting=by_token, ratio="token")
+
+def pooled_credit(group: Group) -> np.ndarray:
+    """One mean and one deviation over the steps of all trained roles, which is what Dr. MAS argues against."""
+    return standardise_within(own_returns(group), [turn.trained for turn in group.turns])
+
+
+def grpo(*, normalisation: Literal["agent", "pooled"] = "agent") -> Algorithm:
+    """`normalisation` says whose returns share a mean and a deviation: each agent's own, or all roles' pooled."""
+    rules = {"agent": episode_credit, "pooled": pooled_credit}
+    if normalisation not in rules:
+        raise unknown("normalisation", normalisation, rules)
+    return Algorithm(credit=rules[normalisation])

@@ -21,6 +21,8 @@ def aligned(count: int, size: int, rng: Random) -> Counter[int]:
 
 
 def _needs_a_sub_agent(env: GameEnv) -> str | None:
+    if env.game.competitive:
+        return "M-GRPO trains a main agent and its sub-agents, and the roles of this game oppose each other"
     return None if len(env.game.team) > 1 else "M-GRPO aligns sub-agents' trajectories, and this team is one agent"
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from marl_agents import Episode, Group, Turn
 from marl_envs import GameEnv
-from marl_trainers.algorithm import Algorithm
+from marl_trainers.algorithm import Algorithm, needs_a_team_reward
 from marl_trainers.credit import centre, team_returns
 from marl_trainers.samplers import from_nodes
 
@@ -32,7 +32,9 @@ def shared_credit(group: Group) -> np.ndarray:
 
 
 def _needs_a_team(env: GameEnv) -> str | None:
-    return None if len(env.game.team) > 1 else "MAGRPO shares credit among a team, and this team is one agent"
+    if len(env.game.team) == 1:
+        return "MAGRPO shares credit among a team, and this team is one agent"
+    return needs_a_team_reward(env)
 
 
 magrpo = Algorithm(
