@@ -1,7 +1,7 @@
 """An algorithm is a small value, made of parts that the trainer calls without knowing which they are."""
 
+import importlib
 import inspect
-import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -73,7 +73,8 @@ def _resolve(spec: AlgorithmSpec) -> Any:
         return load_object(spec)
     if spec not in BUILT_IN:
         raise unknown("algorithm", spec, (*BUILT_IN, "file.py:name"))
-    return pkgutil.resolve_name(f"marl_trainers.algorithms.{spec}:{spec}")
+    module = importlib.import_module(f"marl_trainers.algorithms.{spec}")
+    return getattr(module, "with_settings", None) or getattr(module, spec)  # grpo is both a value and has settings
 
 
 def setting_names(spec: AlgorithmSpec) -> list[str]:

@@ -1,5 +1,6 @@
 """What most credit rules are built from."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
@@ -14,19 +15,23 @@ _TIE = 1e-12
 def tied(values: ArrayLike) -> bool:
     """Whether values are equal but for rounding, as sums of the same terms in another order are."""
     values = np.asarray(values, dtype=float)
-    return bool(values.size == 0 or np.ptp(values) <= _TIE * np.abs(values).max())
+    if values.size == 0:
+        return True
+    lowest, highest = float(values.min()), float(values.max())
+    return highest - lowest <= _TIE * max(abs(lowest), abs(highest))
 
 
 def standardise(values: ArrayLike) -> np.ndarray:
     """(x - mean) / (standard deviation + 1e-6), with the population's deviation. Equal values give exact zeros."""
-    values = np.asarray(values, dtype=float)
-    return np.zeros_like(values) if tied(values) else (values - values.mean()) / (values.std() + 1e-6)
+    centred = centre(values)
+    deviation = math.sqrt(np.vdot(centred, centred) / max(1, centred.size))
+    return centred / (deviation + 1e-6)
 
 
 def centre(values: ArrayLike) -> np.ndarray:
     """x - mean. Equal values give exact zeros."""
     values = np.asarray(values, dtype=float)
-    return np.zeros_like(values) if tied(values) else values - values.mean()
+    return np.zeros_like(values) if tied(values) else values - values.sum() / values.size
 
 
 def leave_one_out(values: ArrayLike) -> np.ndarray:

@@ -15,9 +15,12 @@ def pooled_credit(group: Group) -> np.ndarray:
     return standardise_within(own_returns(group), [turn.trained for turn in group.turns])
 
 
-def grpo(*, normalisation: Literal["agent", "pooled"] = "agent") -> Algorithm:
+def with_settings(*, normalisation: Literal["agent", "pooled"] = "agent") -> Algorithm:
     """`normalisation` says whose returns share a mean and a deviation: each agent's own, or all roles' pooled."""
     rules = {"agent": episode_credit, "pooled": pooled_credit}
     if normalisation not in rules:
         raise unknown("normalisation", normalisation, rules)
     return Algorithm(credit=rules[normalisation])
+
+
+grpo = with_settings()
