@@ -3,15 +3,14 @@
 import copy
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from marl_agents import Episode, Group, Policy, Turn, rollout
-from marl_agents.episodes import Branch
-from marl_agents.evaluation import check_cast, check_openings
+from marl_agents import Group, Policy
+from marl_agents.evaluation import check_cast, check_openings, pick_tasks
 from marl_agents.rollouts import started
 from marl_bench.audits.agreement import ceiling, rank_correlation, rank_interval, sign_agreement
 from marl_bench.audits.forks import true_advantages
@@ -20,6 +19,7 @@ from marl_bench.cells import Audit, shown_interval
 from marl_envs import GameEnv, UsageError
 from marl_trainers.algorithm import GROUP_SIZE, Algorithm, AlgorithmSpec, find_algorithm
 from marl_trainers.batches import Example, assign_credit, measured
+from marl_trainers.play import Play
 from marl_trainers.samplers import Sampler
 from marl_trainers.signals import Models
 from marl_trainers.weighting import by_turn
@@ -47,6 +47,10 @@ class _NoModels(Models):
         raise _Skipped("its signals need a local model")
 
     logprobs = embed = _refuse
+
+
+def _no_head(*_: Any) -> NoReturn:
+    raise _Skipped("its value head exists only in training")
 
 
 @dataclass
@@ -97,21 +101,20 @@ class _Auditor:
         }
 
     def _credit(self, draw: _Draw, algorithm: Algorithm) -> list[Example]:
-        models = Models(self.models, self.models) if self.models else _NoModels({}, {})
+        models = Models(self.models, self.models, _no_head) if self.models else _NoModels({}, {}, _no_head)
         groups = measured(algorithm.selection(draw.groups), copy.deepcopy(dict(algorithm.signals)), models)
         # A scripted move has no tokens, and a weighting by tokens would drop it.
         return assign_credit(groups, algorithm if self.models else replace(algorithm, weighting=by_turn))
 
     def _draw(self, name: str, sampler: Sampler, size: int) -> _Draw:
-        calls, played = itertools.count(), dict[str, Turn]()
-
-        def play(starts: Sequence[GameEnv | Branch], moves: int | None = None) -> list[Episode]:
-            seed = f"audit{self._seed}.{next(calls)}"
-            episodes = rollout(starts, self._policies, seed=seed, trained=self.roles, moves=moves)
-            played.update((turn.id, turn) for episode in episodes for turn in episode.turns if turn.trained)
-            return episodes
-
-        groups = [group for group in sampler(self._starts, play, size) if group.judged]
+        seeds = (f"audit{self._seed}.{call}" for call in itertools.count())
+        play = Play(self._policies, self.roles, seeds, self._further_tasks())
+        try:
+            groups = [group for group in sampler(self._starts, play, size) if group.judged]
+        finally:
+            for policy in self._policies.values():
+                policy.release()
+        played = {turn.id: turn for e in (*play.episodes, *play.measurements) for turn in e.turns if turn.trained}
         judged = {turn.id for group in groups for turn in group.judged}
         places = {t.id: (e, t) for group in groups for e in group.episodes for t in e.turns if t.id in judged}
         label = f"forking for {name}" if self._bar else None
@@ -126,6 +129,17 @@ class _Auditor:
             first, second = (policy_gradient(self.models, turns, half) for half in np.array([*truth.values()]).T)
             draw.reference, draw.cosine_ceiling = added(first, second), ceiling(cosine(first, second))
         return draw
+
+    def _further_tasks(self) -> Callable[[int], list[GameEnv]]:
+        """Those that follow the audited ones, and the same for every sampler that asks."""
+        env, taken = self._starts[0], len(self._starts)
+
+        def start(count: int) -> list[GameEnv]:
+            nonlocal taken
+            taken += count
+            return started(env, pick_tasks(env, taken)[taken - count :])
+
+        return start
 
     def _cosine(self, draw: _Draw, examples: list[Example]) -> float | None:
         if draw.reference is None:
