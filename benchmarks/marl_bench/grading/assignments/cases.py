@@ -1,5 +1,6 @@
 """Fresh cases for the checks, and reading what a submission returns."""
 
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from random import Random
@@ -15,6 +16,7 @@ from marl_agents.rollouts import started
 from marl_agents.specs import Spec
 from marl_bench.grading.rubric import Wrong, expect
 from marl_envs import GameEnv
+from marl_trainers.play import Play
 
 
 def math_game(**options: Any) -> GameEnv:
@@ -44,16 +46,18 @@ class _Worded(ScriptedPolicy):
         return [replace(reply, token_ids=(0,) * (len(reply.text.split()) + 1)) for reply in super().act(requests)]
 
 
-class ScriptedPlay:
+class ScriptedPlay(Play):
     """The `play` that a trainer gives a sampler, with one scripted player in every role. By default all are trained."""
 
     def __init__(self, env: GameEnv, rng: Random, name: str = "noisy", trained: Collection[str] = ()) -> None:
-        self._policies, self._trained, self._rng = dict.fromkeys(env.roles, _Worded(name)), trained or env.roles, rng
+        seeds = (rng.getrandbits(48) for _ in itertools.count())
+        policies = dict.fromkeys(env.roles, _Worded(name))
+        super().__init__(policies, trained or env.roles, seeds, lambda count: fresh(env, count, rng))
         self.calls = 0
 
-    def __call__(self, starts: Sequence[GameEnv | Branch], moves: int | None = None) -> list[Episode]:
+    def __call__(self, starts: Sequence[GameEnv | Branch], moves: int | None = None, **options: Any) -> list[Episode]:
         self.calls += 1
-        return rollout(starts, self._policies, seed=self._rng.getrandbits(48), trained=self._trained, moves=moves)
+        return super().__call__(starts, moves, **options)
 
 
 def varied_groups(env: GameEnv, count: int, rng: Random, trained: Collection[str] = ()) -> Iterator[Group]:
