@@ -1,14 +1,34 @@
 site_name: marl-envs
 site_description: PettingZoo environments and GRPO trainers for teams of language-model agents
-use_directory_urls: false # so that site/index.html works with no server
+# site/index.html works from disk, and no page asks the network for anything.
+plugins:
+  - search
+  - offline
+extra:
+  generator: false
+  polyfills: [theme/iframe-worker.js] # search from disk needs it; this is version 1.0.4 of the iframe-worker package
 theme:
-  name: readthedocs
-  highlightjs: false # it would be fetched from another site
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, search.highlight]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      toggle: { icon: material/weather-night, name: Switch to the dark theme }
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      toggle: { icon: material/weather-sunny, name: Switch to the light theme }
+extra_css: [theme/manual.css]
+hooks: [docs/theme/formulas.py]
 exclude_docs: |
   __pycache__/
+  /theme/formulas.py
   /write_reference.py
 markdown_extensions:
   - admonition
+  - pymdownx.arithmatex:
+      generic: true
+  - pymdownx.highlight
   - pymdownx.superfences # for the file names on blocks of data
   - toc:
       permalink: true

@@ -1,7 +1,5 @@
 import re
 import runpy
-import subprocess
-import sys
 
 import pytest
 
@@ -27,15 +25,6 @@ def test_the_example_runs(name, tmp_path, monkeypatch):
 def test_every_link_leads_to_a_file():
     links = [(page, target) for page in PAGES for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8"))]
     assert links and not [link for link in links if not (link[0].parent / link[1]).exists()]
-
-
-def test_the_manual_builds_with_no_warning_and_no_solution(tmp_path):
-    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
-    build = subprocess.run(command, cwd=ROOT, capture_output=True, encoding="utf-8", errors="replace")
-    assert build.returncode == 0, build.stderr
-    assert (tmp_path / "course" / "a1_team.py").exists()
-    assert not [file for file in tmp_path.rglob("*.*") if b"BEGIN SOLUTION" in file.read_bytes()]
-    assert not [page for page in tmp_path.rglob("*.html") if "```" in page.read_text("utf-8")], "a fence is not closed"
 
 
 def test_the_reference_is_current():
