@@ -141,12 +141,13 @@ class Group:
     def membership(self) -> np.ndarray:
         """(turns, episodes): whether the episode passes through the turn."""
         row = {turn.id: index for index, turn in enumerate(self.turns)}
+        rows = [row[turn.id] for episode in self.episodes for turn in episode.turns]
+        columns = [column for column, episode in enumerate(self.episodes) for _ in episode.turns]
         passes = np.zeros((len(self.turns), len(self.episodes)), dtype=bool)
-        for column, episode in enumerate(self.episodes):
-            passes[[row[turn.id] for turn in episode.turns], column] = True
+        passes[rows, columns] = True
         return passes
 
-    @property
+    @cached_property
     def agents(self) -> tuple[str, ...]:
         """The agents that moved."""
         return tuple(dict.fromkeys(turn.agent for turn in self.turns))
@@ -157,6 +158,7 @@ class Group:
 
     def spread(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
         """(turns,): each turn's share of its agent's (episodes,) values, which is their mean over its episodes."""
-        return np.array(
-            [values[t.agent][through].mean() for t, through in zip(self.turns, self.membership, strict=True)]
-        )
+        if not self.turns:
+            return np.zeros(0)
+        own = np.array([values[turn.agent] for turn in self.turns], dtype=float)  # (turns, episodes)
+        return np.where(self.membership, own, 0.0).sum(axis=1) / self.membership.sum(axis=1)

@@ -1,8 +1,9 @@
 """Success on a set of tasks, with an interval."""
 
+import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 from statistics import NormalDist, fmean
@@ -17,6 +18,7 @@ from marl_agents.rollouts import OVERFLOW, arollout, rollout, started
 from marl_envs import GameEnv, UsageError
 
 _TOGETHER = 512
+logger = logging.getLogger("marl_envs")
 
 
 def wilson(mean: float, count: int) -> tuple[float, float]:
@@ -101,6 +103,7 @@ def evaluate(
     samples: int = 1,
     seed: int = 0,
     label: str | None = None,
+    on_episode: Callable[[Episode], None] | None = None,
 ) -> Evaluation:
     """Play `episodes` episodes, or every task once, each `samples` times in a row. With a `label`, show progress."""
     check_cast(env, policies)
@@ -115,11 +118,19 @@ def evaluate(
     with progress(None if by_hand else label, len(positions)) as advance:
         for first in range(0, len(positions), together):
             starts = started(env, positions[first : first + together])
-            options: dict[str, Any] = {"seed": f"eval{seed}/{first}", "on_finish": advance}
+            options: dict[str, Any] = {"seed": f"eval{seed}/{first}", "on_finish": advance, "on_episode": on_episode}
             played += (
                 wait_for(arollout(starts, policies, **options)) if waiting else rollout(starts, policies, **options)
             )
-            for episode in played[first:]:
-                if not episode.turns and episode.result is not None and episode.result.reason == OVERFLOW:
-                    raise UsageError(f"the first prompt of task {episode.task_id} is over the server's context length")
+    _report_overlong(played)
     return Evaluation(tuple(played))
+
+
+def _report_overlong(played: Sequence[Episode]) -> None:
+    """A task that a server cannot even read is failed. If that is true of all tasks, there is no score to give."""
+    overlong = [e.task_id for e in played if not e.turns and e.result is not None and e.result.reason == OVERFLOW]
+    if overlong and len(overlong) == len(played):
+        raise UsageError("the first prompt of every task is over the server's context length")
+    if overlong:
+        message = "%d episodes failed because their first prompt is over the server's context length, as in task %s"
+        logger.warning(message, len(overlong), overlong[0])

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cached_property
 from random import Random
 from typing import Any, NamedTuple
 
@@ -97,7 +98,8 @@ class _Playing:
         self.turns.append(turn)
         self.forks.append(env)
 
-    def episode(self) -> Episode:
+    @cached_property
+    def record(self) -> Episode:
         env = self.forks[-1]
         return Episode(
             env_id=env.metadata["name"],
@@ -158,6 +160,7 @@ def rollout(
     share_luck: bool | Collection[str] = False,
     release: bool = True,
     on_finish: Callable[[int], None] | None = None,
+    on_episode: Callable[[Episode], None] | None = None,
 ) -> list[Episode]:
     """Play every start to its end, asking each role's policy for many episodes at once.
 
@@ -174,6 +177,7 @@ def rollout(
             episode that it left: always the game's chances, and the roles' draws if that episode shared luck too.
         release: Let the policies forget their caches afterwards. If not, call `release` before their weights change.
         on_finish: Told how many more episodes have ended.
+        on_episode: Given each episode as soon as it has ended, so that a later error does not lose it.
 
     Returns:
         An episode for each start, in order.
@@ -199,13 +203,15 @@ def rollout(
             replies = _policy(policies, role).act([episode.request() for episode in batch])
             for episode, reply in zip(batch, replies, strict=True):
                 episode.play(reply, policies[role].version, role in trained)
+                if on_episode is not None and episode.over:
+                    on_episode(episode.record)
             live = [episode for episode in live if not episode.over]
             if on_finish is not None:
                 on_finish(sum(episode.over for episode in batch))
     finally:
         for policy in policies.values() if release else ():
             policy.release()
-    return [episode.episode() for episode in episodes]
+    return [episode.record for episode in episodes]
 
 
 async def arollout(
@@ -215,6 +221,7 @@ async def arollout(
     seed: int | str = 0,
     concurrency: int = 512,
     on_finish: Callable[[int], None] | None = None,
+    on_episode: Callable[[Episode], None] | None = None,
 ) -> list[Episode]:
     """Like `rollout`, but no episode waits for another, and at most `concurrency` are under way.
 
@@ -237,7 +244,9 @@ async def arollout(
                 await loop.run_in_executor(referees, episode.play, reply, policy.version, False)
         if on_finish is not None:
             on_finish(1)
-        return episode.episode()
+        if on_episode is not None:
+            on_episode(episode.record)
+        return episode.record
 
     try:
         return await background.gather([play(_Playing(start, f"{seed}/{index}")) for index, start in enumerate(starts)])

@@ -6,9 +6,11 @@ from hypothesis import strategies as st
 
 from marl_envs import from_openai, list_envs, make
 from marl_envs.core.moves import MAX_CALLS, MAX_MOVE_CHARS, format_answer, format_call, parse_move
+from marl_envs.core.thinking import CLOSERS
 from marl_envs.limits import MAX_NESTING
 
 TAGS = ["<think>", "</think>", "<answer>", "</answer>", "<tool_call>", "</tool_call>", '{"name": "f"}', "x", " "]
+TAGS += ["[THINK]", "[/THINK]", "<|channel|>analysis", "<|end|>", "`"]
 soup = st.lists(st.sampled_from(TAGS) | st.text(max_size=3), max_size=14).map("".join)
 
 
@@ -83,7 +85,9 @@ def test_native_reasoning_never_becomes_public(reasoning):
     assert parse_move(from_openai({"content": "hi", "reasoning_content": reasoning})).public == "hi"
 
 
-@pytest.mark.parametrize("tag", [*TAGS[:6], "<tool_call>{}</tool_call>"])
+@pytest.mark.parametrize(
+    "tag", [*TAGS[:6], "<tool_call>{}</tool_call>", '<tool_call>{"', '<tool_call>{\\"', '"name": "', "[a"]
+)
 def test_a_megabyte_of_tags_parses_quickly(tag):
     began = time.process_time()
     assert len(parse_move(tag * (MAX_MOVE_CHARS // len(tag))).calls) <= MAX_CALLS
@@ -99,3 +103,104 @@ def test_native_calls_become_text_calls():
     good, bad = parse_move(from_openai({"content": None, "tool_calls": calls})).calls
     assert (good.name, good.arguments, good.error) == ("f", {"a": 1}, None)
     assert bad.name == "g" and "JSON object" in bad.error
+
+
+@pytest.mark.parametrize("opener", CLOSERS)
+def test_every_family_s_thinking_is_private_even_when_cut_off(opener):
+    whole, cut = parse_move(f"{opener}secret{CLOSERS[opener]}hello"), parse_move(f"hello{opener}secret")
+    assert (whole.public, whole.error) == ("hello", None)
+    assert (cut.public, cut.error) == ("hello", f"{opener} was not closed")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<|channel|>analysis<|message|>secret<|end|><|start|>assistant<|channel|>final<|message|>hello<|return|>",
+        " to=self<|message|>secret<|eom|><|start|>assistant to=user<|message|>hello",
+        "analysissecret.assistantfinalhello",
+        "secret[/THINK]hello",
+    ],
+)
+def test_the_framing_of_channels_is_not_speech(text):
+    assert parse_move(text).public == "hello"
+
+
+@pytest.mark.parametrize(
+    "mention",
+    [
+        "It goes in <answer> tags.",
+        "It goes in `<answer>`.",
+        "It goes in <answer></answer> tags.",
+        "It goes between <answer> and </answer>.",
+        "It goes in `<answer>...</answer>`.",
+        "No <tool_call> is needed.",
+        "I use no `<think>` here.",
+        "I use no <think> tags.",
+    ],
+)
+def test_a_tag_that_is_only_named_is_speech(mention):
+    for text in (f"{mention} <answer>Rye</answer>", f"<answer>Rye</answer> {mention}"):
+        move = parse_move(text)
+        assert (move.speech, move.answer, move.error, move.attempted_call) == (mention, "Rye", None, False)
+    assert parse_move(mention).answer is None
+
+
+@given(soup, st.none() | soup)
+def test_no_text_beside_a_native_call_swallows_it(content, reasoning):
+    calls = [{"function": {"name": "g", "arguments": '{"a": 1}'}}]
+    move = parse_move(from_openai({"content": content, "reasoning_content": reasoning, "tool_calls": calls}))
+    assert (move.calls[-1].name, move.calls[-1].arguments) == ("g", {"a": 1})
+
+
+def test_a_native_call_that_is_also_in_the_text_is_made_once():
+    calls = [{"function": {"name": "g", "arguments": '{"a": 1}'}}]
+    assert len(parse_move(from_openai({"content": format_call("g", {"a": 1}), "tool_calls": calls})).calls) == 1
+
+
+def test_a_refusal_is_speech_and_a_reasoning_part_is_not():
+    assert from_openai({"content": None, "refusal": "No."}) == "No."
+    parts = [{"type": "reasoning", "text": "secret"}, {"type": "text", "text": "A"}, {"refusal": "B"}]
+    assert from_openai({"content": parts}) == "AB"
+
+
+@pytest.mark.parametrize("tag", [*TAGS[:6], "[THINK]"])
+def test_a_tag_in_a_json_string_is_text(tag):
+    move = parse_move(f'hi<tool_call>{{"name": "f", "parameters": {{"a": "x{tag}y"}}}}</tool_call>')
+    assert (move.speech, move.error, [call.arguments for call in move.calls]) == ("hi", None, [{"a": f"x{tag}y"}])
+
+
+@pytest.mark.parametrize("number", ["NaN", "-Infinity", "1e999", "7" * 400, "7" * 5000], ids=lambda text: text[:9])
+def test_a_number_that_nothing_can_compute_with_is_a_bad_call(number):
+    assert "not finite" in parse_move(f'<tool_call>{{"name": "f", "arguments": {{"a": [{number}]}}}}</tool_call>').error
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"name": "find", "parameters": {"q": 1}}',
+        'Sure.\n```json\n{\n  "name": "find",\n  "arguments": {}\n}\n```',
+        "[find(q=1), clock()]",
+        "[clock()]",
+        'find(q="rye")',
+        '[TOOL_CALLS]find[ARGS]{"q": 1}',
+        "<|tool_call>call:find{q:1}<tool_call|>",
+        "<|tool_call_start|>[find(q=1)]<|tool_call_end|>",
+        "<\uff5ctool\u2581calls\u2581begin\uff5c>find",
+        '<\uff5cDSML\uff5c invoke name="find">',
+        "<|channel|>commentary to=functions.find<|message|>{}",
+        "<function=find>{}</function>",
+        "<tool_call>find<arg_key>q</arg_key></tool_call>",
+        '<tool_call>{"name": "find", "argu',
+        '<tool_call>{"name": "find", "q": 1}</tool_call>',
+    ],
+)
+def test_a_call_in_any_dialect_is_seen_and_reported_unless_it_is_only_thought_of(text):
+    move = parse_move(f"{text}\n<answer>decline</answer>")
+    assert move.attempted_call and move.error and move.answer == "decline"
+    assert not parse_move(f"<think>{text}</think>").attempted_call
+
+
+@pytest.mark.parametrize("text", ["P(X=2)", "So [f(x=2)] is 4.", '{"name": "Ida"}', 'I could use find(q="rye").'])
+def test_speech_that_resembles_a_call_is_speech(text):
+    move = parse_move(text)
+    assert (move.speech, move.error, move.attempted_call) == (text, None, False)

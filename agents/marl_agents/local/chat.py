@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 
 from marl_envs import UsageError
+from marl_envs.core.thinking import CLOSERS, split_thinking
 from marl_envs.core.views import Messages
 
 _PROBE = "marl probe"
@@ -22,13 +23,15 @@ class ChatCodec:
         self._control_ids = {token.content: id for id, token in tokenizer.added_tokens_decoder.items() if token.special}
         longest_first = sorted(self._control_ids, key=len, reverse=True)
         self._control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
-        probe = ({"role": "system", "content": "s"}, {"role": "user", "content": "u"})
+        probe = ({"role": "system", "content": "s"}, {"role": "user", "content": _PROBE})
         ending = self._render((*probe, {"role": "assistant", "content": _PROBE}), False).rpartition(_PROBE)[2]
         closer = self._control.search(ending)
         self.end_id: int = self._control_ids[closer[0]] if closer else tokenizer.eos_token_id
         """The token with which the template closes a reply."""
         declared = [eos_ids] if isinstance(eos_ids, int) else list(eos_ids or ())
         self.stop_ids = frozenset(id for id in (self.end_id, tokenizer.eos_token_id, *declared) if id is not None)
+        _, self._opened = split_thinking(self._render(probe, True).rpartition(_PROBE)[2])
+        """The marker of a thought that the template opens for the model, or ""."""
 
     def prompts(self, chats: Sequence[Messages]) -> list[tuple[int, ...]]:
         """The ids that precede each chat's next reply."""
@@ -44,12 +47,20 @@ class ChatCodec:
         return [encoded[key] for key in keys]
 
     def replies(self, texts: Sequence[str]) -> list[tuple[int, ...]]:
-        """The ids that a model would sample to say each text and stop."""
-        return [(*ids, self.end_id) for ids in self._encode(texts, split_special_tokens=True)]
+        """The ids that a model would sample to say each text and stop, after closing a thought that it was put in."""
+        closer = CLOSERS.get(self._opened, "")
+        closing = self._encode([closer])[0] if closer else []
+        encoded = self._encode([text.removeprefix(self._opened) for text in texts], split_special_tokens=True)
+        return [
+            (*([] if text.startswith(self._opened) else closing), *ids, self.end_id)
+            for text, ids in zip(texts, encoded, strict=True)
+        ]
 
     def decode(self, ids: Sequence[int]) -> str:
+        """A reply's text. It begins with the template's opening of a thought, so that one cut off stays private."""
         body = ids[:-1] if ids and ids[-1] in self.stop_ids else ids
-        return self.tokenizer.decode(list(body), skip_special_tokens=False, clean_up_tokenization_spaces=False)
+        text = self.tokenizer.decode(list(body), skip_special_tokens=False, clean_up_tokenization_spaces=False)
+        return self._opened + text
 
     def _render(self, chat: Messages, to_reply: bool) -> str:
         try:

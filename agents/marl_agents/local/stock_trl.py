@@ -38,7 +38,7 @@ class _Appending(LocalPolicy):
 
 
 def _context(request: Request) -> tuple[Random, str, int]:
-    return request.rng, request.agent, request.env.infos[request.agent]["context_id"]  # an episode has one rng
+    return request.rng, request.agent, request.env.context_id(request.agent)  # an episode has one rng
 
 
 @dataclass(frozen=True)

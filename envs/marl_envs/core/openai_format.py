@@ -4,9 +4,10 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from marl_envs.core.moves import format_answer, format_call, parse_move
+from marl_envs.core.moves import ToolCall, format_answer, format_call, parse_move
 from marl_envs.core.state import Event
-from marl_envs.core.tools import wire_name
+from marl_envs.core.thinking import CLOSERS, split_thinking
+from marl_envs.core.tools import openai_parameters, wire_name
 from marl_envs.core.views import chat, labelled
 
 
@@ -35,10 +36,11 @@ def to_openai(instructions: str, tools: Sequence[Mapping[str, Any]], seen: Itera
         else:
             arrived.append(event)
     deliver()
-    return {
-        "messages": messages,
-        "tools": [{"type": "function", "function": {**tool, "name": wire_name(tool["name"])}} for tool in tools],
-    }
+    return {"messages": messages, "tools": [{"type": "function", "function": _function(tool)} for tool in tools]}
+
+
+def _function(tool: Mapping[str, Any]) -> dict[str, Any]:
+    return {**tool, "name": wire_name(tool["name"]), "parameters": openai_parameters(tool.get("parameters", {}))}
 
 
 def _assistant_message(event: Event) -> dict[str, Any]:
@@ -58,20 +60,37 @@ def _assistant_message(event: Event) -> dict[str, Any]:
 
 
 def from_openai(message: Any) -> str:
-    """Turn an assistant message (a dict, or the `openai` client's object) into a move."""
+    """Turn an assistant message (a dict, or the `openai` client's object) into a move.
+
+    Its reasoning becomes a think block, a refusal becomes speech, and native tool calls follow the text.
+    """
     fields = message if isinstance(message, Mapping) else message.model_dump()
-    content = fields.get("content") or ""
-    if not isinstance(content, str):
-        content = "".join(part.get("text", "") for part in content)
+    text = _text(fields.get("content") or "") + (fields.get("refusal") or "")
     if reasoning := fields.get("reasoning_content") or fields.get("reasoning"):
         # A closing tag inside the reasoning would make the rest of it public.
-        content = f"<think>{str(reasoning).replace('</think>', '</ think>')}</think>{content}"
-    for call in fields.get("tool_calls") or ():
-        arguments = call["function"].get("arguments") or {}
-        if isinstance(arguments, str):
-            try:
-                arguments = json.loads(arguments)
-            except (ValueError, RecursionError):
-                arguments = str(arguments)  # kept as text: the game tells the agent what was wrong with it
-        content += format_call(call["function"]["name"], arguments)
-    return content
+        text = f"<think>{str(reasoning).replace('</think>', '</ think>')}</think>{text}"
+    if not fields.get("tool_calls"):
+        return text
+    _, left_open = split_thinking(text)
+    if left_open:  # the calls would be taken for part of the thought
+        text += CLOSERS[left_open]
+    written = parse_move(text).calls  # some servers leave a call in the text as well
+    for call in fields["tool_calls"]:
+        name, arguments = call["function"]["name"], _arguments(call["function"].get("arguments") or {})
+        if ToolCall(name, arguments) not in written:
+            text += format_call(name, arguments)
+    return text
+
+
+def _text(content: str | Sequence[Mapping[str, Any]]) -> str:
+    if isinstance(content, str):
+        return content
+    spoken = [part for part in content if part.get("type") not in ("thinking", "reasoning", "reasoning_text")]
+    return "".join(part.get("text") or part.get("refusal") or "" for part in spoken)
+
+
+def _arguments(given: Any) -> Any:
+    try:
+        return json.loads(given) if isinstance(given, str) else given
+    except (ValueError, RecursionError):
+        return given  # kept as text: the game tells the agent what was wrong with it

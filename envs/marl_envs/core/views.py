@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from marl_envs.core.moves import CALL_FORMAT
 from marl_envs.core.state import Event
 
 Messages = tuple[dict[str, str], ...]
@@ -59,7 +60,7 @@ def chat(system: str, seen: Iterable[Event], to_move: bool) -> Messages:
 def with_tools(instructions: str, tools: Sequence[Mapping[str, Any]]) -> str:
     if not tools:
         return instructions
-    usage = 'Tools, called as <tool_call>{"name": ..., "arguments": {...}}</tool_call>:'
+    usage = f"Tools, called as {CALL_FORMAT}:"
     return "\n".join([instructions, usage, *(json.dumps(tool, ensure_ascii=False) for tool in tools)])
 
 
