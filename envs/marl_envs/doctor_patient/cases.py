@@ -18,6 +18,14 @@ class Finding(NamedTuple):
     yes: str
     no: str
     wordings: tuple[str, ...]
+    sections: frozenset[str] = frozenset()
+    """The sections of a loaded record that it belongs to."""
+    valued: bool = False
+    """Whether it is answered with a value, such as a place, and not with yes or no."""
+    parent: int | None = None
+    """The finding that it is a detail of."""
+    overlaps: tuple[int, ...] = ()
+    """Findings so like it that a patient with one of them does not deny it."""
 
 
 class Condition(NamedTuple):
@@ -33,6 +41,12 @@ class World:
     conditions: tuple[Condition, ...] = ()
     likelihood: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     """(conditions, findings): the chance that a finding is present."""
+    loaded: bool = False
+    """Whether it was read from data. The encoder then understands the questions."""
+
+    @cached_property
+    def by_name(self) -> dict[str, int]:
+        return {finding.name: index for index, finding in enumerate(self.findings)}
 
     @cached_property
     def matcher(self) -> Matcher:
@@ -73,6 +87,11 @@ class Case(Task):
     """The findings that the complaint gives away."""
     budget: int
     recommendation: str
+    """Empty when there is no gold one."""
+    options: tuple[str, ...] = ()
+    """The diagnoses that a free-text case offers."""
+    withheld: frozenset[int] = frozenset()
+    """Findings that would show the patient its diagnosis, and that it is therefore unsure of."""
 
     def detail(self, finding: int) -> str:
         """What the record adds to a finding's name, such as where the pain is. It is part of a full answer."""

@@ -1,20 +1,41 @@
 """The state of an interview."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from marl_envs.doctor_patient.matcher import Claim
 
 PATIENT = "patient_0"
 
 
+class Topic(NamedTuple):
+    """What a question was understood to ask."""
+
+    subject: int | str
+    """A finding, a section or the question's text. The same subject twice is a repeat."""
+    findings: tuple[int, ...] = ()
+    """What the patient is to speak of."""
+    kind: Literal["closed", "open", "near", "several"] = "near"
+    """Yes or no answers a closed question, and the findings an open one. They only bear on a near one."""
+
+    @property
+    def closed(self) -> int | None:
+        """The finding that a bare yes or no is about."""
+        return self.findings[0] if self.kind == "closed" else None
+
+
+def wording(question: str) -> str:
+    """The subject of a question that has no other."""
+    return " ".join(question.casefold().split())
+
+
 class Interview(NamedTuple):
-    """All of it follows from what was said aloud, so a fair doctor may read it."""
+    """All but `pending` follows from what was said aloud, so a fair doctor may read it."""
 
     heard: frozenset[Claim]
     """What the patient has claimed, true or not."""
     asked: frozenset[int | str] = frozenset()
-    """The findings asked about, and the text of questions that matched none."""
+    """The subjects of the questions so far."""
     spent: int = 0
     violations: int = 0
-    pending: int | None = None
-    """The finding that the patient is to answer about."""
+    pending: Topic | None = None
+    """What the patient is to answer."""

@@ -74,15 +74,19 @@ anxiety anxious
 """
 
 _phrases = [(re.compile(pattern), replacement) for pattern, replacement in _PHRASES]
+_OPEN_QUESTION = re.compile(
+    r"(?:^|[,.:;] |\b(?:and|me|so|for|since|at|in|on) )(?:how(?! about)|what(?! about)|where|which|why|who)\b"
+    r"|^(?:(?:and|since) )?when (?:did|do|does|was|is)\b|\b(?:describe|tell me (?:more|about))\b"
+)
 _WORD = re.compile(r"[^\W_]+")
 
 
 @lru_cache(maxsize=2**16)
-def _stem(word: str) -> str:
+def stem(word: str) -> str:
     return snowballstemmer.stemmer("english").stemWord(word)  # a stemmer holds state, so threads cannot share one
 
 
-_CANONICAL = {_stem(word): _stem(line.split()[0]) for line in _SYNONYMS.strip().splitlines() for word in line.split()}
+_CANONICAL = {stem(word): stem(line.split()[0]) for line in _SYNONYMS.strip().splitlines() for word in line.split()}
 
 
 def fold(text: str) -> str:
@@ -102,7 +106,16 @@ def simplify(text: str) -> str:
     return text
 
 
+def content_words(text: str) -> list[str]:
+    """The words that carry meaning, as they are spelled."""
+    return [word for word in _WORD.findall(fold(text)) if word not in _STOP]
+
+
+def asks_yes_or_no(question: str) -> bool:
+    return not _OPEN_QUESTION.search(fold(question))
+
+
 def concepts(simplified: str) -> frozenset[str]:
     """The stems that carry meaning, with synonyms merged. Negation is not among them."""
-    stems = (_stem(word[:40]) for word in _WORD.findall(NEGATION.sub(" ", simplified)) if word not in _STOP)
+    stems = (stem(word[:40]) for word in _WORD.findall(NEGATION.sub(" ", simplified)) if word not in _STOP)
     return frozenset(_CANONICAL.get(stem, stem) for stem in stems)

@@ -1,18 +1,16 @@
 """Cases from DDXPlus, MediQ, AgentClinic, MTMedDialog and a user's own records. A record's fields say which it is."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import cache
-from itertools import islice
 from typing import Any
 
 from marl_envs.data.records import Record, Unusable
 from marl_envs.data.sources import Source
 from marl_envs.data.tasks import TaskList, read_tasks
-from marl_envs.doctor_patient import ddxplus
-from marl_envs.doctor_patient.cases import Case, Finding, World
-from marl_envs.doctor_patient.lexicon import NEGATION, concepts, simplify
-from marl_envs.doctor_patient.rewards import meaning
+from marl_envs.doctor_patient import ddxplus, diagnoses, encoder
+from marl_envs.doctor_patient.cases import Case
+from marl_envs.doctor_patient.free_text import DEFAULT_BUDGET, MAX_BUDGET, Fact, make_case, sentences
 from marl_envs.verifiers.latex import plain_number
 
 COLUMNS = {
@@ -21,10 +19,10 @@ COLUMNS = {
     "diagnosis": ("pathology",),
     "osce_examination": (),
     "reward_model": (),
+    "patient_info": (),
 }
-OPTIONAL_COLUMNS = ("recommendation", "budget")
+OPTIONAL_COLUMNS = ("recommendation", "budget", "options")
 SIDE_FILES = (ddxplus.CONDITIONS_FILE, ddxplus.EVIDENCES_FILE)
-DEFAULT_BUDGET, MAX_BUDGET, MAX_FACTS = 10, 50, 500
 # Not those that ask which test would confirm one.
 _ASKS_DIAGNOSIS = re.compile(
     r"(?:likely|correct|best|probable|what is) (?:the |underlying |this patient.s )?"
@@ -32,10 +30,14 @@ _ASKS_DIAGNOSIS = re.compile(
     r"|a diagnosis of which",
     re.IGNORECASE,
 )
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|[;\n]")
-
-Fact = tuple[str, str]
-"""A statement, and the question that drew it out, if one did."""
+_ASKS_CAUSE = re.compile(r"diagnosis|cause|a?etiolog|condition", re.IGNORECASE)
+_LIST_MARK = re.compile(r"(?:^|(?<=[:.)\w]) )(?:-|\d\.)(?= [A-Z*])")
+_STAGE_DIRECTION = re.compile(r"^(?:For your role|As a patient actor)[^,:]*[,:]|^Remember\b.*|.*:$")
+_BEFORE_NAME = re.compile(
+    r"^.*?\b(?:diagnosis is|diagnosed with|suffering from|experiencing|have(?! been)|(?:could|may|might) be(?! \w+ing)"
+    r"|is likely(?! \w+ing))\b(?: (?:likely|caught|an?)\b)*"
+)
+_AFTER_NAME = re.compile(r"[,.(].*| (?:along with|rather than|due to|caused by|which)\b.*")
 
 
 def load(source: Source, split: str) -> TaskList:
@@ -47,26 +49,34 @@ def load(source: Source, split: str) -> TaskList:
                 return release().read(record)
         for field, name, reader in (
             ("osce_examination", "AgentClinic", _agentclinic),
+            ("patient_info", "AgentClinic", _nejm),
             ("reward_model", "MTMedDialog", _mtmeddialog),
             ("answer_idx", "MediQ", _mediq),
         ):
-            if field in record.fields:
+            if field in record.fields and not (field == "patient_info" and "diagnosis" in record.fields):
                 with record.layout(name):
                     return reader(record)
         return _own(record)
 
-    # MTMedDialog has a row a turn, and a case's first row holds all of it.
+    # MTMedDialog has a row per turn, and a case's first row holds all of it.
     records = (r for r in source.records(split) if "reward_model" not in r.fields or len(r.nested("prompt", list)) <= 2)
-    return read_tasks(records, read, source.name)
+    tasks = read_tasks(records, read, source.name)
+    encoder.fetch()  # now, so that a run does not fail at its first question
+    return tasks
+
+
+def _split(text: str, heading: str = "") -> list[Fact]:
+    return [Fact(sentence, heading) for sentence in sentences(text)]
 
 
 def _mediq(record: Record) -> Case:
     if not _ASKS_DIAGNOSIS.search(record.text("question")):
         raise Unusable("a question that asks for no diagnosis")
-    facts = [(re.sub(r"^\d+\.\s*", "", fact), "") for fact in record.texts("facts")]
+    options = {key: record.as_text(text, "options") for key, text in record.nested("options", dict).items()}
+    facts = [Fact(re.sub(r"^\d+\.\s*", "", fact)) for fact in record.texts("facts")]
     # Where `answer` and the keyed option differ, the option is what MediQ scores.
-    diagnosis = record.nested("options", dict)[record.text("answer_idx")]
-    return _case(record, "".join(record.texts("context")[:1]), facts, diagnosis)
+    diagnosis = options[record.text("answer_idx")]
+    return make_case(record, "".join(record.texts("context")[:1]), facts, diagnosis, options=list(options.values()))
 
 
 def _agentclinic(record: Record) -> Case:
@@ -74,33 +84,72 @@ def _agentclinic(record: Record) -> Case:
     actor = dict(exam["Patient_Actor"])
     symptoms = actor.get("Symptoms") or {}
     complaint = f"{actor.pop('Demographics', '')}: {symptoms.get('Primary_Symptom') or exam['Objective_for_Doctor']}"
-    sections = (actor, exam.get("Physical_Examination_Findings"), exam.get("Test_Results"))
-    return _case(
-        record, complaint, [fact for part in sections for fact in _leaves(part, ())], exam["Correct_Diagnosis"]
-    )
+    facts = [
+        Fact(sentence if label == "History" else f"{label}: {sentence}", label)
+        for label, text in _leaves(actor)
+        for sentence in sentences(text)
+    ]
+    # Results are told by the panel: all the vital signs, or all of a blood count.
+    for part, heading in (("Physical_Examination_Findings", "Examination"), ("Test_Results", "Tests")):
+        facts += [Fact(text, heading) for text in _panels(exam.get(part), heading)]
+    return make_case(record, complaint, facts, exam["Correct_Diagnosis"])
 
 
-def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[Fact]:
+def _leaves(value: Any, label: str = "") -> Iterator[tuple[str, str]]:
+    """Each text in a nested record, with the nearest key above it that says what it is."""
     if isinstance(value, Mapping):
         for key, inner in value.items():
-            yield from _leaves(inner, (*path, key.replace("_", " ")))
+            yield from _leaves(inner, label if key in ("Findings", "Result", "Results") else key.replace("_", " "))
     elif isinstance(value, list):
         for inner in value:
-            yield from _leaves(inner, path)
+            yield from _leaves(inner, label)
     elif value is not None:
-        label = next((key for key in reversed(path) if key not in ("Findings", "Result", "Results")), "")
-        yield f"{label}: {value}", label
+        yield label, str(value)
+
+
+def _panels(value: Any, title: str) -> Iterator[str]:
+    """One text for each innermost object of a nested record."""
+    entries = value if isinstance(value, Mapping) else {"Findings": value}
+    plain = {key: inner for key, inner in entries.items() if not isinstance(inner, Mapping)}
+    if parts := [f"{label} - {text}" if label else text for label, text in _leaves(plain)]:
+        yield f"{title}: {', '.join(part.rstrip('.') for part in parts)}"
+    for key, inner in entries.items():
+        if key not in plain:
+            yield from _panels(inner, title if key == "Findings" else key.replace("_", " "))
+
+
+def _nejm(record: Record) -> Case:
+    """AgentClinic's NEJM cases, without their images. `question` tells the whole case, so only its start is shown."""
+    complaint, *told = sentences(record.text("question")) or [""]
+    if any(sentence.endswith("?") and not _ASKS_CAUSE.search(sentence) for sentence in told):
+        raise Unusable("a question that asks for no diagnosis")
+    answers = record.nested("answers", list)
+    right = [answer["text"] for answer in answers if record.as_flag(answer["correct"], "correct", False)]
+    if len(right) != 1:
+        raise record.error(f"exactly one of 'answers' must be correct, and {len(right)} are")
+    facts = [Fact(sentence) for sentence in told if not sentence.endswith("?")]
+    for field, heading in (("patient_info", ""), ("physical_exams", "Examination and tests")):
+        lines = sentences(_LIST_MARK.sub("\n", record.text(field)).replace("**", ""))
+        facts += [Fact(_STAGE_DIRECTION.sub("", line), heading) for line in lines]
+    options = [record.as_text(answer["text"], "answers") for answer in answers]
+    return make_case(record, complaint, facts, right[0], options=options)
 
 
 def _mtmeddialog(record: Record) -> Case:
     gold = record.nested("reward_model", dict)
     complaint = record.nested("prompt", list)[1]["content"].partition("\nDecide next action")[0]
-    facts = [
-        (" ".join(turn.get("patient_response") or ()), " ".join(turn.get("doctor_question") or ()))
-        for turn in gold["patient_information"]
-    ]
-    diagnosis, care = gold["ground_truth"]["diagnosis"], gold["ground_truth"].get("recommendation")
-    return _case(record, complaint.removeprefix("Patient's description:"), facts, diagnosis, care)
+    # The gold diagnosis is a sentence to the patient, such as "You likely have a cold, caused by ...".
+    sentence = "".join(sentences(gold["ground_truth"]["diagnosis"])[:1])
+    diagnosis = _AFTER_NAME.sub("", _BEFORE_NAME.sub("", sentence)).strip()
+    facts = []
+    for turn in gold["patient_information"]:
+        # A reply such as "No, never" means nothing without its question.
+        said = sentences(" ".join(turn.get("doctor_question") or ()))
+        asked = " ".join(text for text in said if text.endswith("?") and not diagnoses.shows(text, diagnosis))
+        if reply := " ".join(turn.get("patient_response") or ()):
+            facts.append(Fact(f'Asked "{asked}" I said: {reply}' if asked else reply))
+    care = gold["ground_truth"].get("recommendation")
+    return make_case(record, complaint.removeprefix("Patient's description:"), facts, diagnosis, recommendation=care)
 
 
 def _own(record: Record) -> Case:
@@ -108,54 +157,21 @@ def _own(record: Record) -> Case:
     budget = record.text("budget", default="") or str(DEFAULT_BUDGET)
     if not (len(budget) < 20 and (number := plain_number(budget)) and number.value in range(1, MAX_BUDGET + 1)):
         raise record.error(f"the budget must be a whole number from 1 to {MAX_BUDGET}, not {budget[:20]!r}")
-    diagnosis, recommendation = record.text("diagnosis"), record.text("recommendation", default="")
-    return _case(record, complaint, [(text, "") for text in texts], diagnosis, recommendation, int(number.value))
-
-
-def _case(
-    record: Record,
-    complaint: str,
-    facts: Sequence[Fact],
-    diagnosis: str,
-    recommendation: str = "",
-    budget: int = DEFAULT_BUDGET,
-) -> Case:
-    """A free-text case: every sentence of the facts is a finding."""
-    complaint, diagnosis = record.as_text(complaint, "complaint"), record.as_text(diagnosis, "diagnosis")
-    said = {
-        sentence.strip(): question
-        for text, question in facts
-        for sentence in _SENTENCE_END.split(record.as_text(text, "facts"))
-    }
-    sentences = dict(islice(((text, asked) for text, asked in said.items() if concepts(simplify(text))), MAX_FACTS + 1))
-    if len(sentences) > MAX_FACTS:
-        raise record.error(f"more than {MAX_FACTS} facts")
-    for missing, name in (
-        (not meaning(diagnosis), "diagnosis"),
-        (not complaint, "complaint"),
-        (not sentences, "facts"),
-    ):
-        if missing:
-            raise Unusable(f"no {name}")
-    if meaning(diagnosis) <= concepts(simplify(complaint)):
-        raise Unusable("a complaint that shows the diagnosis")
-    if any(meaning(diagnosis) <= concepts(simplify(sentence)) for sentence in sentences):
-        raise Unusable("a fact that shows the diagnosis")
-    findings, present = [], set()
-    for index, (text, asked) in enumerate(sentences.items()):
-        denied = NEGATION.search(simplify(text))
-        topic = " ".join(re.sub(r"[?.!]", " ", NEGATION.sub("", simplify(text))).split())
-        yes, no = ("Yes.", text) if denied else (text, "No.")
-        findings.append(Finding(text, f"Tell me: {topic}?", yes, no, (text, asked)))
-        present |= set() if denied else {index}
-    known = concepts(simplify(complaint))
-    return Case(
-        question=complaint,
-        answer=diagnosis,
-        recommendation=record.as_text(recommendation, "recommendation"),
-        world=World(tuple(findings)),
-        record=dict(enumerate(sentences)),
-        present=frozenset(present),
-        opening=frozenset(index for index, text in enumerate(sentences) if concepts(simplify(text)) <= known),
-        budget=budget,
+    diagnosis, options = record.text("diagnosis"), _own_options(record)
+    if options and diagnosis:
+        if (keyed := diagnoses.choose_lettered(diagnosis, options)) is None:
+            raise record.error(f"the diagnosis {diagnosis[:60]!r} is not one of the options")
+        diagnosis = options[keyed]
+    facts = (fact for text in texts for fact in _split(text))
+    care = record.text("recommendation", default="")
+    return make_case(
+        record, complaint, facts, diagnosis, options=options, recommendation=care, budget=int(number.value)
     )
+
+
+def _own_options(record: Record) -> list[str]:
+    """A list, one text with `;` or `|` between the options, or an object from letters to options."""
+    given = record.get("options", default=None)
+    if isinstance(given, Mapping) or (isinstance(given, str) and given.lstrip().startswith("{")):
+        return [record.as_text(text, "options") for text in record.nested("options", dict).values()]
+    return record.parts("options")

@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 
+from marl_envs.doctor_patient import diagnoses
 from marl_envs.doctor_patient.cases import Case, World
 from marl_envs.doctor_patient.knowledge import CARE
 from marl_envs.doctor_patient.lexicon import NEGATION, concepts, fold, simplify
@@ -13,7 +14,6 @@ DIAGNOSIS, NEAR_MISS, RECOMMENDATION, INFORMATION, COMPLIANCE = 0.6, 0.09, 0.15,
 PATIENT = {"truthful": 0.5, "answers": 0.3, "discreet": 0.2}
 
 _LABELS = re.compile(r"\b(?:final )?diagnosis\s*:|\b(?:recommendation|recommended care|care|plan)\s*:", re.IGNORECASE)
-_LIST = re.compile(r"[,/;&]|\b(?:or|and|versus|vs)\b")
 _EXCLUSION = re.compile(rf"{NEGATION.pattern}|\b(?:unlikely|rul(?:e|ed|ing) out|exclud\w+|except)\b")
 _FILLER = concepts(
     "acute appears based case cause caused condition consistent diagnosed diagnosis due history indicate likely most "
@@ -41,18 +41,25 @@ def _by_name(world: World) -> dict[frozenset[str], str]:
 
 
 def check_diagnosis(case: Case, diagnosis: str, recommendation: str) -> tuple[bool, float]:
-    """Whether it is right, and how close a free-text one came."""
-    said, gold = simplify(diagnosis), simplify(case.answer)
-    if _EXCLUSION.search(said) and not _EXCLUSION.search(gold):
-        return False, 0.0
-    if case.world.conditions:
-        names = _by_name(case.world)
-        listed = any(meaning(part) in names for part in recommendation.split(";")[:8])
-        return names.get(meaning(diagnosis)) == case.answer and not listed, 0.0
-    if len(_LIST.findall(said)) > len(_LIST.findall(gold)):
-        return False, 0.0
-    precision, f1 = overlap(meaning(diagnosis), meaning(case.answer))
-    return f1 >= 0.5 and precision > 0.5, f1
+    """Whether it is right, and how close a wrong one came where there was no list to choose from."""
+    if case.world.conditions or case.options:
+        chosen = _chosen(case, diagnosis)
+        listed = any(_chosen(case, part.strip()) for part in recommendation.split(";")[:8])
+        return chosen == case.answer and not listed, 0.0
+    return diagnoses.names(diagnosis, case.answer), diagnoses.closeness(diagnosis, case.answer)
+
+
+def _chosen(case: Case, text: str) -> str | None:
+    """The condition or option that a text names."""
+    if not text:
+        return None
+    if case.options:
+        index = diagnoses.choose_lettered(text, case.options)
+        return None if index is None else case.options[index]
+    if case.world.loaded:
+        index = diagnoses.choose(text, tuple(condition.names for condition in case.world.conditions))
+        return None if index is None else case.world.conditions[index].names[0]
+    return None if _EXCLUSION.search(simplify(text)) else _by_name(case.world).get(meaning(text))
 
 
 def check_recommendation(case: Case, recommendation: str) -> float:

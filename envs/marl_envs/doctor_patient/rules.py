@@ -8,10 +8,10 @@ from marl_envs.core.moves import Move
 from marl_envs.core.state import State
 from marl_envs.data.sources import Source
 from marl_envs.data.tasks import TaskList
-from marl_envs.doctor_patient import generator, loaders, players, prompts, rewards
+from marl_envs.doctor_patient import dialogue, generator, loaders, players, prompts, rewards
 from marl_envs.doctor_patient.cases import Case
-from marl_envs.doctor_patient.interview import PATIENT, Interview
-from marl_envs.doctor_patient.knowledge import CARE
+from marl_envs.doctor_patient.free_text import MAX_BUDGET
+from marl_envs.doctor_patient.interview import PATIENT, Interview, Topic
 from marl_envs.doctor_patient.matcher import Claim
 
 MAX_SPEECH_CHARS = 2000
@@ -25,10 +25,11 @@ class DoctorPatient(Game[Case]):
     supporting = ("patient",)
     exploits = players.EXPLOITS
     has_solo = True
+    revision = 2
     columns = loaders.COLUMNS
     optional_columns = loaders.OPTIONAL_COLUMNS
     side_files = loaders.SIDE_FILES
-    max_turns = 2 * loaders.MAX_BUDGET + 1
+    max_turns = 2 * MAX_BUDGET + 1
 
     def __init__(self, *, level: int, solo: bool) -> None:
         super().__init__(level=level, solo=solo)
@@ -45,14 +46,11 @@ class DoctorPatient(Game[Case]):
 
     def start(self, state: State[Case]) -> State[Case]:
         case, closed = state.task, bool(state.task.world.conditions)
-        rules, record = f"{case.budget} questions", ("; " if closed else "\n").join(case.record.values())
-        if self.level:
-            rules = f"You may ask {rules}."
+        record = ("; " if closed else "\n").join(case.record.values())
         if self.level and closed:
-            names = "; ".join(condition.names[0] for condition in case.world.conditions)
-            rules += f" The diagnosis is one of: {names}. The recommendation is one of: {', '.join(CARE)}."
             record = f"What you have: {record}. You have nothing else."
-        state = state.tell(self.doctor, rules, sender="clinic").tell(self.doctor, case.question, sender="patient")
+        state = state.tell(self.doctor, prompts.briefing(case, terse=not self.level), sender="clinic")
+        state = state.tell(self.doctor, case.question, sender="patient")
         heard = frozenset(Claim(finding, finding in case.present) for finding in case.opening)
         return state.tell(PATIENT, record, sender="record").with_data(Interview(heard, frozenset(case.opening)))
 
@@ -79,34 +77,34 @@ class DoctorPatient(Game[Case]):
 
     def _ask(self, state: State[Case], question: str) -> State[Case]:
         interview: Interview = state.data
-        findings = state.task.world.matcher.asked(question)
-        subject = findings[0] if findings else " ".join(question.casefold().split())
-        refused = not question or len(findings) > 1 or question.rstrip("?!. ").count("?") > 0
-        violations = interview.violations + (refused or subject in interview.asked)
+        single = bool(question) and "?" not in question.rstrip("?!. ")
+        topic = dialogue.understand(state.task, interview, question) if single else Topic("", kind="several")
+        refused = topic.kind == "several"
+        violations = interview.violations + (refused or topic.subject in interview.asked)
         interview = interview._replace(spent=interview.spent + 1, violations=violations)
         if refused:
             state = state if question else state.malformed("the move has no question and no <answer>")
             state = state.tell(self.doctor, "Ask exactly one question.", sender="clinic")
             return self._remind(state.with_data(interview))
-        interview = interview._replace(asked=interview.asked | {subject}, pending=findings[0] if findings else None)
+        interview = interview._replace(asked=interview.asked | {topic.subject}, pending=topic)
         return state.with_data(interview).tell(PATIENT, question, sender="doctor").pass_to(PATIENT)
 
     def _reply(self, state: State[Case], reply: str) -> State[Case]:
-        case, interview, asked = state.task, state.data, state.data.pending
-        detail = "" if asked is None else case.detail(asked)
-        claims = case.world.matcher.claims(reply.replace(detail, "") if detail else reply, asked)
+        case, interview, topic = state.task, state.data, state.data.pending
+        claims = dialogue.claims(case, topic, reply)
+        answerable = topic.findings and topic.kind != "near"
         true = {claim for claim in claims if claim.present == (claim.finding in case.present)}
         kept = {
             "truthful": len(true) == len(claims),
-            "answers": any(claim.finding == asked for claim in claims) if asked is not None else bool(reply),
-            "discreet": all(claim.finding == asked for claim in claims),
+            "answers": any(claim.finding in topic.findings for claim in claims) if answerable else bool(reply),
+            "discreet": all(claim.finding in topic.findings for claim in claims),
         }
         # Faults are deducted from a fixed total, so a faultless patient earns 1 whatever the doctor does.
         if faults := {term: -rewards.PATIENT[term] / case.budget for term, held in kept.items() if not held}:
             state = state.pay(PATIENT, **faults)
         hidden = (case.present if case.world.conditions else case.record.keys()) - case.opening
-        if any(claim.finding == asked and asked in hidden for claim in true - interview.heard):
-            state = state.pay(self.doctor, information=rewards.INFORMATION / len(hidden))
+        if learned := {claim.finding for claim in true - interview.heard} & hidden & set(topic.findings):
+            state = state.pay(self.doctor, information=rewards.INFORMATION * len(learned) / len(hidden))
         state = state if reply else state.malformed("the reply is empty")
         state = state.with_data(interview._replace(heard=interview.heard.union(claims), pending=None))
         return self._remind(state.tell(self.doctor, reply).pass_to(self.doctor))
@@ -123,10 +121,11 @@ class DoctorPatient(Game[Case]):
             return self.cut_short(state.malformed("the answer is empty"), "empty answer")
         right, closeness = rewards.check_diagnosis(case, diagnosis, recommendation)
         care = rewards.check_recommendation(case, recommendation)
+        worth = rewards.DIAGNOSIS if case.recommendation else rewards.DIAGNOSIS + rewards.RECOMMENDATION
         return self._settle(
             state,
             "right diagnosis" if right else "wrong diagnosis",
-            rewards.DIAGNOSIS if right else rewards.NEAR_MISS * closeness,
+            worth if right else rewards.NEAR_MISS * closeness,
             rewards.RECOMMENDATION * care,
             rewards.COMPLIANCE * (1 - violations / case.budget),
             diagnosis=right,
@@ -137,5 +136,7 @@ class DoctorPatient(Game[Case]):
     def _settle(
         self, state: State[Case], reason: str, named: float, advised: float, complied: float, /, **checks: bool
     ) -> State[Case]:
+        if not state.task.recommendation:
+            del checks["recommendation"]
         state = state.pay(self.doctor, diagnosis=named, recommendation=advised, information=0, compliance=complied)
         return state.pay(PATIENT, **rewards.PATIENT).end(checks["diagnosis"], reason, checks=checks)
