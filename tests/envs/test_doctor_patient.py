@@ -14,7 +14,7 @@ ID = "doctor_patient-v0"
 WORLD = make_world(1)
 SETS = {
     "ddxplus": (500, 0), "mediq/all_craft_md.jsonl": (140, 0), "mediq/all_dev_good.jsonl": (123, 1149),
-    "agentclinic": (90, 17), "mtmeddialog": (87, 13),
+    "agentclinic": (90, 17), "mtmeddialog": (75, 25),
 }  # fmt: skip
 
 

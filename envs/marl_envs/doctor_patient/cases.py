@@ -92,6 +92,7 @@ class Case(Task):
     """The diagnoses that a free-text case offers."""
     withheld: frozenset[int] = frozenset()
     """Findings that would show the patient its diagnosis, and that it is therefore unsure of."""
+    former_content: str = field(default="", repr=False)
 
     def detail(self, finding: int) -> str:
         """What the record adds to a finding's name, such as where the pain is. It is part of a full answer."""
@@ -100,3 +101,7 @@ class Case(Task):
     @property
     def content(self) -> str:
         return "|".join([self.question, *self.record.values()]).casefold()
+
+    @property
+    def content_in_format_1(self) -> str:
+        return self.former_content or self.content

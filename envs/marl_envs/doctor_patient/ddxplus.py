@@ -9,9 +9,10 @@ import numpy as np
 
 from marl_envs.data.files import files_like, json_object
 from marl_envs.data.records import Record, Unusable
-from marl_envs.doctor_patient import diagnoses
+from marl_envs.doctor_patient import diagnoses, format_1
 from marl_envs.doctor_patient.cases import Case, Condition, Finding, World
 from marl_envs.doctor_patient.ddxplus_wordings import MEDICINES, OVERLAPS, SYNONYMS, WORDINGS
+from marl_envs.doctor_patient.rewards import meaning
 from marl_envs.errors import DataError
 
 CONDITIONS_FILE, EVIDENCES_FILE = "release_conditions.json", "release_evidences.json"
@@ -43,11 +44,13 @@ class Release:
         self._index = {code: index for index, code in enumerate(self._evidences)}
         findings = tuple(self._findings())
         likelihood = np.full((len(conditions), len(findings)), _UNLISTED)
+        self._unread_in_format_1: set[int] = set()
         self._telling: dict[str, set[int]] = {}
         for row, (name, entry) in zip(likelihood, conditions.items(), strict=True):
             listed = {self._index[code]: self._evidences[code] for code in (*entry["symptoms"], *entry["antecedents"])}
             # An evidence such as "Have you ever had <condition>?" would show the patient its diagnosis.
             self._telling[name] = {f for f in listed if any(diagnoses.shows(t, name) for t in findings[f].wordings[:2])}
+            self._unread_in_format_1 |= {f for f in listed if meaning(name) <= meaning(findings[f].wordings[1])}
             # Follow-up questions and scales have no yes or no to reason from.
             row[[f for f in listed.keys() - self._telling[name] if listed[f]["data_type"] == "B"]] = _LISTED
         known = tuple(
@@ -64,7 +67,7 @@ class Release:
         for code, evidence in self._evidences.items():
             official = evidence["question_en"]
             name, *others = wordings.get(code, [official])
-            answers = {meaning["en"] for meaning in evidence["value_meaning"].values()}
+            answers = {value["en"] for value in evidence["value_meaning"].values()}
             parent = self._index.get(evidence.get("code_question")) if evidence["data_type"] != "B" else None
             parent = None if parent == self._index[code] else parent
             sections = {"history" if evidence.get("is_antecedent") else "symptoms"} if parent is None else set()
@@ -100,8 +103,12 @@ class Release:
         withheld = self._telling[diagnosis] & entries.keys()
         if opening in withheld:
             raise Unusable("a complaint that shows the diagnosis")
+        who = f"{record.text('age')}, {record.text('sex')}"
+        former = (
+            findings[f].wordings[1] + detail for f, detail in entries.items() if f not in self._unread_in_format_1
+        )
         return Case(
-            question=f"{record.text('age')}, {record.text('sex')}. I came for: {findings[opening].name}",
+            question=f"{who}. I came for: {findings[opening].name}",
             answer=diagnosis,
             recommendation=self._care[diagnosis],
             world=self.world,
@@ -110,4 +117,5 @@ class Release:
             opening=frozenset([opening]),
             withheld=frozenset(withheld),
             budget=BUDGET,
+            former_content=format_1.ddxplus_content(who, findings[opening].wordings[1], former),
         )

@@ -15,7 +15,7 @@ _MAX_DETAIL, _MAX_NOUNS = 6, 2
 _FILLER = frozenset(
     """an and appears are as at based be best by case caused clinical consistent diagnosed diagnosis due final for from
     has have he i in indicates is it its likely most my of on or patient possible possibly presumed probable probably
-    s secondary_to she suffering suffers suggest suggests suspect suspected symptoms the their think this to type with
+    mellitus s she suffering suffers suggest suggests suspect suspected symptoms the their think this to type with
     you your""".split()
 )
 _LETTERED = r"(?:hepatitis|hemophilia|influenza|type|group|vitamin|protein) "
@@ -87,7 +87,8 @@ def _needed(gold: str) -> Words:
 
 def shows(text: str, gold: str) -> bool:
     """Whether a text, such as a fact of the record, gives a diagnosis away."""
-    return any(_needed(name) <= words(text) for name in _accepted(gold) if _needed(name))
+    telling = (_needed(name) | (words(name) & _DEGREES) - words("acute") for name in _accepted(gold))
+    return any(needed and needed <= words(text) for needed in telling)
 
 
 def _accepted(gold: str) -> list[str]:

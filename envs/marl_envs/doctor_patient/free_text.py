@@ -6,9 +6,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from marl_envs.data.records import Record, Unusable
-from marl_envs.doctor_patient import diagnoses
+from marl_envs.doctor_patient import diagnoses, format_1
 from marl_envs.doctor_patient.cases import Case, Finding, World
 from marl_envs.doctor_patient.lexicon import NEGATION, concepts, simplify
+from marl_envs.doctor_patient.rewards import meaning
 from marl_envs.doctor_patient.sections import question_for, sections_of
 
 DEFAULT_BUDGET, MAX_BUDGET, MAX_FACTS, MAX_OPTIONS = 10, 50, 500, 26
@@ -33,11 +34,15 @@ def make_case(
     facts: Iterable[Fact],
     diagnosis: str,
     *,
+    texts: Iterable[str],
     options: Sequence[str] = (),
     recommendation: str = "",
     budget: int = DEFAULT_BUDGET,
 ) -> Case:
-    """A case with a world of its own, in which each fact is a finding. It raises `Unusable` if it gives itself away."""
+    """A case with a world of its own, in which each fact is a finding. `texts` are the facts as the record has them.
+
+    A case that spells out its diagnosis is `Unusable`. A fact that gives it by another name is left out.
+    """
     complaint, diagnosis = record.as_text(complaint, "complaint"), record.as_text(diagnosis, "diagnosis")
     lines = (Fact(" ".join(record.as_text(text, "facts").split()), heading) for text, heading in facts)
     headings = dict(islice((fact for fact in lines if concepts(simplify(fact.text))), MAX_FACTS + 1))
@@ -45,14 +50,16 @@ def make_case(
         raise record.error(f"more than {MAX_FACTS} facts")
     if len(options) > MAX_OPTIONS:
         raise record.error(f"more than {MAX_OPTIONS} options")
-    for given, name in ((diagnoses.words(diagnosis), "diagnosis"), (complaint, "complaint"), (headings, "facts")):
-        if not given:
-            raise Unusable(f"no {name}")
-    if diagnoses.shows(complaint, diagnosis):
+    named, known = meaning(diagnosis), concepts(simplify(complaint))
+    if not named:
+        raise Unusable("no diagnosis")
+    if named <= known:
         raise Unusable("a complaint that shows the diagnosis")
-    if any(diagnoses.shows(text, diagnosis) for text in headings):
+    if any(named <= concepts(simplify(text)) for text in headings):
         raise Unusable("a fact that shows the diagnosis")
-    known = concepts(simplify(complaint))
+    headings = {text: heading for text, heading in headings.items() if not diagnoses.shows(text, diagnosis)}
+    if not complaint or not headings:
+        raise Unusable("no facts" if complaint else "no complaint")
     return Case(
         question=complaint,
         answer=diagnosis,
@@ -63,6 +70,7 @@ def make_case(
         present=frozenset(index for index, text in enumerate(headings) if not NEGATION.search(simplify(text))),
         opening=frozenset(index for index, text in enumerate(headings) if concepts(simplify(text)) <= known),
         budget=budget,
+        former_content=format_1.free_text_content(complaint, (record.as_text(text, "facts") for text in texts)),
     )
 
 

@@ -65,18 +65,14 @@ def load(source: Source, split: str) -> TaskList:
     return tasks
 
 
-def _split(text: str, heading: str = "") -> list[Fact]:
-    return [Fact(sentence, heading) for sentence in sentences(text)]
-
-
 def _mediq(record: Record) -> Case:
     if not _ASKS_DIAGNOSIS.search(record.text("question")):
         raise Unusable("a question that asks for no diagnosis")
     options = {key: record.as_text(text, "options") for key, text in record.nested("options", dict).items()}
-    facts = [Fact(re.sub(r"^\d+\.\s*", "", fact)) for fact in record.texts("facts")]
+    texts = [re.sub(r"^\d+\.\s*", "", fact) for fact in record.texts("facts")]
     # Where `answer` and the keyed option differ, the option is what MediQ scores.
-    diagnosis = options[record.text("answer_idx")]
-    return make_case(record, "".join(record.texts("context")[:1]), facts, diagnosis, options=list(options.values()))
+    complaint, diagnosis = "".join(record.texts("context")[:1]), options[record.text("answer_idx")]
+    return make_case(record, complaint, map(Fact, texts), diagnosis, texts=texts, options=list(options.values()))
 
 
 def _agentclinic(record: Record) -> Case:
@@ -92,7 +88,9 @@ def _agentclinic(record: Record) -> Case:
     # Results are told by the panel: all the vital signs, or all of a blood count.
     for part, heading in (("Physical_Examination_Findings", "Examination"), ("Test_Results", "Tests")):
         facts += [Fact(text, heading) for text in _panels(exam.get(part), heading)]
-    return make_case(record, complaint, facts, exam["Correct_Diagnosis"])
+    parts = [actor, exam.get("Physical_Examination_Findings"), exam.get("Test_Results")]
+    texts = (f"{label}: {text}" for label, text in _leaves(parts))
+    return make_case(record, complaint, facts, exam["Correct_Diagnosis"], texts=texts)
 
 
 def _leaves(value: Any, label: str = "") -> Iterator[tuple[str, str]]:
@@ -132,7 +130,7 @@ def _nejm(record: Record) -> Case:
         lines = sentences(_LIST_MARK.sub("\n", record.text(field)).replace("**", ""))
         facts += [Fact(_STAGE_DIRECTION.sub("", line), heading) for line in lines]
     options = [record.as_text(answer["text"], "answers") for answer in answers]
-    return make_case(record, complaint, facts, right[0], options=options)
+    return make_case(record, complaint, facts, right[0], texts=(), options=options)
 
 
 def _mtmeddialog(record: Record) -> Case:
@@ -141,15 +139,16 @@ def _mtmeddialog(record: Record) -> Case:
     # The gold diagnosis is a sentence to the patient, such as "You likely have a cold, caused by ...".
     sentence = "".join(sentences(gold["ground_truth"]["diagnosis"])[:1])
     diagnosis = _AFTER_NAME.sub("", _BEFORE_NAME.sub("", sentence)).strip()
-    facts = []
+    facts, replies = [], []
     for turn in gold["patient_information"]:
-        # A reply such as "No, never" means nothing without its question.
+        # A reply such as "No, never" means nothing without its question. Real doctors also think aloud.
         said = sentences(" ".join(turn.get("doctor_question") or ()))
         asked = " ".join(text for text in said if text.endswith("?") and not diagnoses.shows(text, diagnosis))
-        if reply := " ".join(turn.get("patient_response") or ()):
+        replies.append(" ".join(turn.get("patient_response") or ()))
+        if reply := " ".join(text for text in sentences(replies[-1]) if not diagnoses.shows(text, diagnosis)):
             facts.append(Fact(f'Asked "{asked}" I said: {reply}' if asked else reply))
-    care = gold["ground_truth"].get("recommendation")
-    return make_case(record, complaint.removeprefix("Patient's description:"), facts, diagnosis, recommendation=care)
+    complaint, care = complaint.removeprefix("Patient's description:"), gold["ground_truth"].get("recommendation")
+    return make_case(record, complaint, facts, diagnosis, texts=replies, recommendation=care)
 
 
 def _own(record: Record) -> Case:
@@ -162,10 +161,10 @@ def _own(record: Record) -> Case:
         if (keyed := diagnoses.choose_lettered(diagnosis, options)) is None:
             raise record.error(f"the diagnosis {diagnosis[:60]!r} is not one of the options")
         diagnosis = options[keyed]
-    facts = (fact for text in texts for fact in _split(text))
+    facts = (Fact(sentence) for text in texts for sentence in sentences(text))
     care = record.text("recommendation", default="")
     return make_case(
-        record, complaint, facts, diagnosis, options=options, recommendation=care, budget=int(number.value)
+        record, complaint, facts, diagnosis, texts=texts, options=options, recommendation=care, budget=int(number.value)
     )
 
 

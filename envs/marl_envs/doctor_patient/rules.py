@@ -1,6 +1,7 @@
 """The rules: one question and one reply a round, until the doctor concludes or the budget runs out."""
 
-from collections.abc import Hashable
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
 from random import Random
 
 from marl_envs.core.game import Game
@@ -70,6 +71,14 @@ class DoctorPatient(Game[Case]):
 
     def script(self, name: str, state: State[Case], rng: Random) -> str:
         return players.move(name, state, rng)
+
+    def blind_wins(self, tasks: Sequence[Case]) -> float:
+        """With options, the commonest letter. With a list of conditions, the commonest one for each complaint."""
+        answers: dict[object, Counter[object]] = defaultdict(Counter)
+        for case in tasks:
+            clue = case.opening if case.world.conditions else bool(case.options)
+            answers[clue][case.options.index(case.answer) if case.options else case.answer] += 1
+        return sum(max(counts.values()) for counts in answers.values())
 
     def key(self, state: State[Case]) -> Hashable:
         heard, asked, *counts = state.data
