@@ -1,20 +1,13 @@
-"""Results for people: one HTML file, tables for papers, the terminal, and a figure. No torch."""
+"""Results for people: one HTML file, and tables and figures for papers. No torch."""
 
-from marl_bench.report.exports import csv, latex, markdown
+from marl_bench.report.exports import csv, markdown
 from marl_bench.report.figures import save_curves
 from marl_bench.report.page import write_report
-from marl_bench.report.tables import Table, audit_tables, comparison_tables
-from marl_bench.report.terminal import show_comparison, show_table
+from marl_bench.report.summaries import comparison_tables
+from marl_bench.report.tables import Table as Table
+from marl_bench.report.tables import audit_tables as audit_tables
+from marl_bench.report.terminal import show_comparison as show_comparison
+from marl_bench.report.terminal import show_table as show_table
+from marl_bench.report.typesetting import latex
 
-__all__ = [
-    "Table",
-    "audit_tables",
-    "comparison_tables",
-    "csv",
-    "latex",
-    "markdown",
-    "save_curves",
-    "show_comparison",
-    "show_table",
-    "write_report",
-]
+__all__ = ["comparison_tables", "csv", "latex", "markdown", "save_curves", "write_report"]

@@ -1,4 +1,4 @@
-"""A table as CSV, Markdown or LaTeX. Names come from users, and stay text in each."""
+"""A table as CSV or Markdown. Names come from users, and stay text in each."""
 
 import csv as csv_format
 import io
@@ -11,23 +11,15 @@ from marl_envs.core.views import printable
 
 # An underscore between letters or digits is never emphasis. Links also form from a bare address.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
-_LATEX = str.maketrans(
-    {
-        **{character: f"\\{character}" for character in "&%$#_{}"},
-        # After a row's end, a bracket or a star would be read as its argument.
-        **{character: f"{{{character}}}" for character in "[]*"},
-        "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}",
-        "<": r"\textless{}", ">": r"\textgreater{}", "▲": r"$\uparrow$", "▼": r"$\downarrow$", "†": r"$\dagger$",
-    }
-)  # fmt: skip
 
 
 def one_line(words: str) -> str:
+    """`words` with no line break and no control character."""
     return printable(" ".join(words.split()))
 
 
 def csv(table: Table) -> str:
-    """Numbers in full and rates as fractions, with an interval's ends and the verdict in columns of their own."""
+    """`table` as CSV text. Rates are fractions, with an interval's ends and the verdict in columns of their own."""
     columns: list[list[Value]] = []
     for place, name in enumerate(table.columns):
         values = [row[place] for row in table.rows]
@@ -51,7 +43,7 @@ def _inert(value: Value) -> Value:
 
 
 def markdown(table: Table) -> str:
-    """A pipe table, then its note."""
+    """`table` as the text of a Markdown pipe table, followed by its note."""
 
     def escaped(value: Value) -> str:
         return _MARKDOWN.sub(r"\\\g<0>", one_line(text(value)))
@@ -62,29 +54,3 @@ def markdown(table: Table) -> str:
     rule = line("---:" if numeric else "---" for numeric in table.numeric)
     body = "".join(line(map(escaped, row)) for row in table.rows)
     return line(map(escaped, table.columns)) + rule + body + (f"\n{escaped(table.note)}\n" if table.note else "")
-
-
-def latex(table: Table) -> str:
-    """A `table` float that needs no package."""
-
-    def escaped(value: Value) -> str:
-        return one_line(text(value)).translate(_LATEX)
-
-    def line(entries: Iterable[Value]) -> str:
-        return " & ".join(map(escaped, entries)) + r" \\"
-
-    alignment = "".join("r" if numeric else "l" for numeric in table.numeric)
-    lines = [
-        r"\begin{table}",
-        r"\centering\small",
-        rf"\caption{{{escaped(f'{table.caption}. {table.note}')}}}",
-        rf"\begin{{tabular}}{{{alignment}}}",
-        r"\hline",
-        line(table.columns),
-        r"\hline",
-        *map(line, table.rows),
-        r"\hline",
-        r"\end{tabular}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"

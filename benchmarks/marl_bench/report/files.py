@@ -5,8 +5,9 @@ import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
-from marl_bench.report import exports
+from marl_bench.report.exports import csv, markdown
 from marl_bench.report.tables import Table
+from marl_bench.report.typesetting import latex
 from marl_envs import UsageError
 
 MARKER = "Written by marl report, which replaces this file."
@@ -15,10 +16,15 @@ MARKER = "Written by marl report, which replaces this file."
 def table_files(report: Path, tables: Mapping[str, Table]) -> dict[Path, bytes]:
     contents = {}
     for name, table in tables.items():
-        contents[f"{name}.md"] = f"<!-- {MARKER} -->\n\n{exports.markdown(table)}"
-        contents[f"{name}.tex"] = f"% {MARKER}\n{exports.latex(table)}"
-        contents[f"{name}.csv"] = exports.csv(table)
-    return {report.parent / f"{report.stem}-{ending}": encoded(content) for ending, content in contents.items()}
+        contents[f"{name}.md"] = f"<!-- {MARKER} -->\n\n{markdown(table)}"
+        contents[f"{name}.tex"] = f"% {MARKER}\n{latex(table)}"
+        contents[f"{name}.csv"] = csv(table)
+    return {beside(report, ending): encoded(content) for ending, content in contents.items()}
+
+
+def beside(report: Path, ending: str) -> Path:
+    """The path of an export of the page `report`."""
+    return report.with_name(f"{report.stem}-{ending}")
 
 
 def encoded(content: str) -> bytes:
@@ -55,4 +61,4 @@ def _head(path: Path) -> bytes:
     if not path.is_file():
         return b""
     with path.open("rb") as file:
-        return file.read(256)
+        return file.read(-1 if path.suffix.lower() == ".pdf" else 256)  # a PDF names its producer at its end

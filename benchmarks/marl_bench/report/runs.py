@@ -39,6 +39,7 @@ def run_cell(folder: Path) -> Cell:
             "start": scores_of(result.get("warm_start") or result.get("base")),
             "final": scores_of(result.get("final")),
             "curves": curves,
+            "revision": config.get("revision", 1),
         }
         return TypeAdapter(Cell).validate_python(fields)
     except DataError:

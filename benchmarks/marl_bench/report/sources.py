@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from marl_bench.cells import Audit, Cell, read_audits, read_cells, run_folder
+from marl_bench.measurements import apart_by_revision
+from marl_bench.report.profiles import Profile, read_profile
 from marl_bench.report.runs import run_cell
 from marl_envs import DataError, UsageError
 from marl_trainers.folder import RunFolder
@@ -18,6 +20,7 @@ class Results:
     runs: list[Path]
     """Each cell's run folder, which may be gone."""
     audits: list[Audit]
+    profiles: list[Profile]
 
 
 @dataclass(frozen=True)
@@ -28,27 +31,28 @@ class _Source:
 
 
 def read_results(folders: Sequence[Path]) -> Results:
+    """What `folders` hold: the cells of benchmarks, plain runs, audits and the profiles of `marl probe`."""
     if not folders:
         raise UsageError("name a benchmark folder or a run folder")
     sources: dict[Path, _Source] = {}
-    audits: list[Audit] = []
+    results = Results([], [], [], [])
     for folder in {folder.resolve(): folder for folder in folders}.values():
         if not folder.is_dir():
             raise UsageError(f"{folder}: {'not a' if folder.exists() else 'no such'} folder")
-        found, audited = list(_sources(folder)), read_audits(folder)
-        if not found and not audited:
-            raise UsageError(f"{folder} holds no finished cell, run or audit")
+        found, audits, profile = list(_sources(folder)), read_audits(folder), read_profile(folder)
+        if not (found or audits or profile):
+            raise UsageError(f"{folder} holds no finished cell, run, audit or probe")
         sources |= {source.folder.resolve(): source for source in found}
-        audits += [audit for audit in audited if audit not in audits]
+        results.audits.extend(audit for audit in audits if audit not in results.audits)
+        results.profiles.extend([profile] if profile else [])
     runs = [source.cells[0] for source in sources.values() if source.plain_run]
-    results = Results([], [], audits)
     for source in sources.values():
         for method in dict.fromkeys(cell.method for cell in source.cells):
-            own = [cell for cell in source.cells if cell.method == method and cell not in results.cells]
+            fresh = [cell for cell in source.cells if cell.method == method and cell not in results.cells]
             if source.plain_run:
-                own = [replace(cell, environment=_environment_name(cell, runs)) for cell in own]
-            name = _method_name(method, source.folder, own, results.cells)
-            for cell in own:
+                fresh = [replace(cell, environment=_environment_name(cell, runs)) for cell in fresh]
+            name = _method_name(method, source.folder, fresh, results.cells)
+            for cell in fresh:
                 _check(cell, source.folder)
                 results.cells.append(replace(cell, method=name))
                 results.runs.append(
@@ -56,7 +60,7 @@ def read_results(folders: Sequence[Path]) -> Results:
                     if source.plain_run
                     else run_folder(source.folder, cell.environment, method, cell.seed)
                 )
-    return results
+    return replace(results, cells=apart_by_revision(results.cells))
 
 
 def _sources(folder: Path) -> Iterator[_Source]:
@@ -69,7 +73,9 @@ def _sources(folder: Path) -> Iterator[_Source]:
 
 def _check(cell: Cell, folder: Path) -> None:
     for name, score in (*cell.start.items(), *cell.final.items()):
-        counts = len(score.solved) <= score.samples + 1 and min((0, score.episodes, *score.solved)) >= 0
+        counts = (
+            len(score.solved) <= score.samples + 1 and min((0, score.episodes, score.faults or 0, *score.solved)) >= 0
+        )
         if not (0 <= score.success <= 1 and counts):
             raise DataError(
                 f"{folder}: {cell.method} on {cell.environment}, seed {cell.seed}: an impossible score on {name}"
@@ -88,7 +94,8 @@ def _method_name(method: str, folder: Path, new: Sequence[Cell], known: Sequence
     """Further seeds of an experiment join it. Anything else of the same name is named after its folder too."""
 
     def fits(name: str) -> bool:
-        pairs = ((a, b) for a in known if a.method == name for b in new if a.environment == b.environment)
+        same_name = [cell for cell in known if cell.method == name]
+        pairs = ((a, b) for a in same_name for b in new if (a.environment, a.revision) == (b.environment, b.revision))
         return all(a.seed != b.seed and _settings(a) == _settings(b) for a, b in pairs)
 
     variants = dict.fromkeys(cell.method for cell in known if cell.method.startswith(f"{method} ("))

@@ -10,21 +10,23 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from jinja2.utils import htmlsafe_json_dumps
 from pydantic import TypeAdapter, ValidationError
 
 from marl_agents import Episode, Turn
 from marl_bench.report.sources import Results
 from marl_envs import DataError
 from marl_envs.core.moves import parse_move
-from marl_envs.core.state import role_of
 from marl_trainers.folder import RunFolder, log_rows
 
 MAX_RUNS = 60
 MAX_EPISODES = 600
-MAX_BYTES = 8_000_000
+MAX_BYTES = 7_000_000
 MAX_TEXT = 20_000
 _EVENTS = {"restart": "restarted: its earlier moves leave its context", "fresh": "starts with an empty context"}
 T = TypeVar("T")
+_Stored = list[tuple[int, str, dict[str, Any]]]
+"""A group as its file has it. For each episode: its number there, its place in words, and its fields."""
 
 
 @dataclass
@@ -37,17 +39,18 @@ class Library:
     size: int = 0
 
     def number(self, text: str) -> int:
+        """The number of `text`, which is added if it is new."""
         if len(text) > MAX_TEXT:
             half = MAX_TEXT // 2
             text = f"{text[:half]}\n[{len(text) - MAX_TEXT:,} characters left out of the report]\n{text[-half:]}"
         if text not in self.texts:
             self.texts[text] = len(self.texts)
-            self.size += len(json.dumps(text))
+            self.size += len(htmlsafe_json_dumps(text))
         return self.texts[text]
 
 
 def collect(results: Results) -> Library:
-    """An equal share from each run. With too many runs, the lowest seeds are taken."""
+    """An equal share of whole groups from each run of `results`. With too many runs, the lowest seeds are taken."""
     runs = [
         (cell, path)
         for cell, run in zip(results.cells, results.runs, strict=True)
@@ -55,18 +58,20 @@ def collect(results: Results) -> Library:
     ]
     library = Library(stored_runs=len(runs))
     places = sorted(range(len(runs)), key=lambda place: runs[place][0].seed)[:MAX_RUNS]
-    shares = [[(place, *chosen) for chosen in _sample(runs[place][1], MAX_EPISODES // len(places))] for place in places]
-    embedded = {}
-    for place, line, episode in _in_turn(shares):
-        if library.size > MAX_BYTES:
+    shares = [[(place, group) for group in _sample(runs[place][1], MAX_EPISODES // len(places))] for place in places]
+    embedded: dict[tuple[int, int], dict[str, Any]] = {}
+    for place, group in _in_turn(shares):
+        if library.size > MAX_BYTES or len(embedded) >= MAX_EPISODES:
             break
         cell = runs[place][0]
-        name = f"{cell.environment} / {cell.method} / seed {cell.seed}"
-        try:
-            embedded[place, line] = {"run": name, **_describe(episode, library)}
-        except KeyError as error:
-            raise DataError(f"{runs[place][1]}: episode {line + 1} has no instructions for {error}") from None
-        library.size += len(json.dumps(embedded[place, line]))
+        run = f"{cell.environment} / {cell.method} / seed {cell.seed}"
+        for number, where, row in group:
+            names = {"run": run, "id": f"{run} / {number}", "group": f"{run} / {group[0][0]}"}
+            try:
+                embedded[place, number] = names | _describe(_episode(where, row), library)
+            except KeyError as error:
+                raise DataError(f"{where}: the episode has no instructions or rewards for {error}") from None
+            library.size += len(htmlsafe_json_dumps(embedded[place, number]))
     library.episodes = [embedded[key] for key in sorted(embedded)]
     return library
 
@@ -80,32 +85,43 @@ def _adapter() -> TypeAdapter[Episode]:
     return TypeAdapter(Episode)
 
 
-def _sample(path: Path, count: int) -> list[tuple[int, Episode]]:
-    """Episodes of every phase and outcome, each kind evenly spaced in time, with their places in the file."""
-    kinds: dict[tuple[bool, str, bool], list[tuple[int, str, dict[str, Any]]]] = defaultdict(list)
-    for line, (where, row) in enumerate(log_rows(path)):
+def _episode(where: str, row: dict[str, Any]) -> Episode:
+    try:
+        return _adapter().validate_python(row)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise DataError(f"{where}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def _sample(path: Path, count: int) -> list[_Stored]:
+    """Whole groups of every phase and outcome, each kind spread over time, until they hold `count` episodes."""
+    groups: dict[object, _Stored] = defaultdict(list)
+    kinds: dict[object, tuple[bool, str, bool]] = {}
+    for number, (where, row) in enumerate(log_rows(path), 1):
         try:
-            phase = str(row.get("labels", {}).get("phase", ""))
+            labels = row.get("labels", {})
+            phase = str(labels.get("phase", ""))
+            # Training stores a group's episodes under one step. A scored episode stands alone.
+            group = str((labels, row["task_id"])) if "step" in labels else number
             # Where room is short, the trained team and the episodes that moved it come first.
             telling = phase == "final" or any(turn.get("advantage") for turn in row["turns"])
-            kinds[not telling, phase, not (row["result"] or {}).get("success")].append((line, where, row))
+            kind = (not telling, phase, not (row["result"] or {}).get("success"))
         except (KeyError, TypeError, AttributeError):
             raise DataError(f"{where}: not an episode") from None
-    pools = [kinds[kind] for kind in sorted(kinds)]
-    turns = list(itertools.islice(_in_turn([[number] * len(pool) for number, pool in enumerate(pools)]), count))
-    sizes = [turns.count(number) for number in range(len(pools))]
-    spaced = [
-        [pool[(2 * n + 1) * len(pool) // (2 * size)] for n in range(size)]
-        for pool, size in zip(pools, sizes, strict=True)
-    ]
-    chosen = []
-    for line, where, row in _in_turn(spaced):
-        try:
-            chosen.append((line, _adapter().validate_python(row)))
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise DataError(f"{where}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        groups[group].append((number, where, row))
+        kinds[group] = min(kind, kinds.get(group, kind))
+    pools = [[groups[group] for group in groups if kinds[group] == kind] for kind in sorted(set(kinds.values()))]
+    chosen: list[_Stored] = []
+    for stored in _in_turn([_spread(pool) for pool in pools]):
+        if sum(map(len, chosen)) >= count:
+            break
+        chosen.append(stored)
     return chosen
+
+
+def _spread(items: Sequence[T]) -> list[T]:
+    """In an order of which every beginning is about evenly spaced: by the places' binary digits, read backwards."""
+    return [items[place] for place in sorted(range(len(items)), key=lambda place: f"{place:032b}"[::-1])]
 
 
 def _terms(rewards: Mapping[str, Mapping[str, float]]) -> list[str]:
@@ -113,22 +129,25 @@ def _terms(rewards: Mapping[str, Mapping[str, float]]) -> list[str]:
 
 
 def _describe(episode: Episode, library: Library) -> dict[str, Any]:
-    speakers = {*episode.instructions, *map(role_of, episode.instructions)}
+    movers = {turn.index: (turn.agent, turn.role) for turn in episode.turns}
     events = defaultdict(list)
     for event in episode.events:
+        is_relay = event.kind == "message" and event.sender in movers.get(event.turn, ())  # the move shows it already
         if event.kind in _EVENTS:
             events[event.turn].append((", ".join(event.to), library.number(_EVENTS[event.kind])))
-        elif event.kind == "result" or (event.kind == "message" and event.sender not in speakers):
+        elif event.kind in ("message", "result") and not is_relay:
             events[event.turn].append((f"{event.sender} → {', '.join(event.to)}", library.number(event.text)))
     result = episode.result
+    agents = () if episode.fault else dict.fromkeys(turn.agent for turn in episode.turns)
     return {
         "phase": str(episode.labels.get("phase", "unlabelled")),
         "labels": [f"{name} {value}" for name, value in episode.labels.items() if name != "phase"],
         "task": episode.task_id,
         "outcome": "unscored" if result is None else "success" if result.success else "failure",
-        "reason": result.reason if result else episode.fault or "",
+        "reason": result.reason if result else episode.fault or "the sampler stopped it early",
         "checks": list(result.checks.items()) if result else [],
-        "returns": _terms(result.rewards) if result else [],
+        "terms": _terms(result.rewards) if result else [],
+        "returns": [f"{agent} {episode.total(agent):+z.3g}" for agent in agents],
         "opening": events[-1],
         "turns": [{**_turn(episode, turn, library), "events": events[turn.index]} for turn in episode.turns],
     }
