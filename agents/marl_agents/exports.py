@@ -1,5 +1,6 @@
 """Tasks and episodes in the forms that other trainers take."""
 
+import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -9,7 +10,10 @@ from marl_agents.rollouts import started
 from marl_agents.specs import Spec, load_policies
 from marl_envs import GameEnv, UsageError
 from marl_envs.core.views import chat, visible
+from marl_envs.core.wrappers import bare
 from marl_envs.errors import require
+
+logger = logging.getLogger("marl_envs")
 
 
 def _dataset(rows: Iterable[dict[str, Any]]) -> Any:
@@ -34,12 +38,31 @@ def task_dataset(env: GameEnv, count: int | None = None) -> Any:
     )
 
 
-def chat_dataset(episodes: Iterable[Episode], roles: Collection[str] | None = None) -> Any:
-    """A row for each context of each agent, with `messages` as TRL's `SFTTrainer` takes them.
+def chat_dataset(
+    episodes: Iterable[Episode], roles: Collection[str] | None = None, splits: Collection[str] = ("train",)
+) -> Any:
+    """Chats for supervised training. Episodes that a fault left unscored are left out.
 
-    Stored episodes serve as well as fresh ones. Those that a fault left unscored are left out.
+    Args:
+        episodes: Fresh or stored ones.
+        roles: Whose chats to keep; by default everyone's.
+        splits: Whose tasks to keep. A run's file also holds episodes of held-out tasks, which must not be trained on.
+
+    Returns:
+        A `Dataset` with a row for each context of each agent, whose `messages` TRL's `SFTTrainer` takes.
     """
-    if not (rows := [row for episode in episodes for row in _chats(episode) if roles is None or row["role"] in roles]):
+    given = list(episodes)
+    splits = [splits] if isinstance(splits, str) else splits
+    kept = [episode for episode in given if episode.split in splits]
+    others = " or ".join(sorted({episode.split or "unknown" for episode in given} - set(splits)))
+    if given and not kept:
+        raise UsageError(f"all the episodes are of the {others} split; play the train split, or name theirs in splits=")
+    if others:
+        logger.warning(
+            "left out %d of %d episodes, which are of the %s split", len(given) - len(kept), len(given), others
+        )
+    rows = [row for episode in kept for row in _chats(episode) if roles is None or row["role"] in roles]
+    if not rows:
         raise UsageError("no scored episode has a move" + (f" by {', '.join(roles)}" if roles else ""))
     return _dataset(rows)
 
@@ -70,6 +93,6 @@ def trl_arguments(env: GameEnv, role: str | None = None, partners: Mapping[str, 
     policies = load_policies(env, "expert", {**(partners or {}), role: "expert"})
     return {
         "train_dataset": _dataset({"prompt": task.id} for task in env.tasks),
-        "rollout_func": StockRollout(env.unwrapped, role, policies),
+        "rollout_func": StockRollout(bare(env), role, policies),
         "reward_funcs": episode_return,
     }

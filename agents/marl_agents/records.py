@@ -3,11 +3,13 @@
 import json
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from marl_agents.episodes import Episode
+from marl_agents.redaction import without_secrets
 from marl_envs import DataError
 from marl_envs.data.files import json_rows
 
@@ -40,6 +42,7 @@ def write_episodes(path: str | os.PathLike[str], episodes: Iterable[Episode]) ->
     with open(path, "a", encoding="utf-8", newline="\n") as file:
         for episode in episodes:
             fields = _adapter().dump_python(episode, mode="json", exclude=_NOT_STORED)
+            fields |= without_secrets({"options": fields["options"], "fault": fields["fault"]})
             file.write(json.dumps({"format_version": FORMAT_VERSION, **fields}) + "\n")
 
 
@@ -50,7 +53,13 @@ def read_episodes(path: str | os.PathLike[str]) -> Iterator[Episode]:
     for row in json_rows(Path(path)):
         check_version(row.value, row.where)
         try:
-            yield _adapter().validate_python(row.value)
+            episode = _adapter().validate_python(row.value)
         except ValidationError as error:
             first = error.errors()[0]
             raise DataError(f"{row.where}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        yield episode if "split" in row.value else replace(episode, split=_split_in_format_1(episode))
+
+
+def _split_in_format_1(episode: Episode) -> str:
+    """Format 1 has no `split`. Its runs labelled their test episodes with a `set`, whatever the options say."""
+    return "test" if "set" in episode.labels else episode.options.get("split", "")

@@ -17,6 +17,7 @@ from marl_agents.policy import AsyncPolicy, Policy, Reply, Request, as_policy
 from marl_envs import GameEnv, UsageError
 from marl_envs.core.env import mixed_luck
 from marl_envs.core.referee import tally
+from marl_envs.core.wrappers import bare
 from marl_envs.errors import unknown
 
 OVERFLOW = "context overflow"
@@ -37,7 +38,7 @@ class _Playing:
         self, start: GameEnv | Branch, name: str, moves: int | None = None, shared: _Shared | None = None
     ) -> None:
         self.turns = list(start.turns) if isinstance(start, Branch) else []
-        self.forks = list(start.forks) if isinstance(start, Branch) else [start.unwrapped]
+        self.forks = list(start.forks) if isinstance(start, Branch) else [bare(start)]
         luck = self.forks[-1].luck
         if shared is None:
             luck = mixed_luck(luck, name)
@@ -138,7 +139,7 @@ def started(env: GameEnv, positions: Iterable[int]) -> list[GameEnv]:
     """A fork for each position, reset to that task."""
     forks = []
     for position in positions:
-        forks.append(env.unwrapped.fork(share_luck=True))
+        forks.append(bare(env).fork(share_luck=True))
         forks[-1].reset(seed=position, options={"task": position})
     return forks
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from marl_agents.human import HumanPolicy
 from marl_agents.memory import Memory, MemorySettings, Remembering
 from marl_agents.policy import Policy, Sampling, ScriptedPolicy, as_policy
+from marl_agents.redaction import without_secrets
 from marl_agents.settings import called_with
 from marl_agents.teams import Team, find_team
 from marl_envs import GameEnv, UsageError
@@ -84,7 +85,9 @@ class PolicyLoader:
             return self._member(team, role, settings)
         if "/" not in spec and not Path(spec).is_dir():
             others = ("human", "openai:MODEL@URL", "file.py:name", "a run or model folder", "a hub id (OWNER/NAME)")
-            raise UsageError(f"unknown policy {spec!r}; choose from {', '.join(self._scripted + others)}")
+            raise UsageError(
+                f"unknown policy {without_secrets(spec)!r}; choose from {', '.join(self._scripted + others)}"
+            )
         return self._local(spec, None, sampling)
 
     def _member(self, team: Team, role: str, settings: Mapping[str, Any]) -> Policy:

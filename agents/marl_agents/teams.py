@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from marl_agents.records import FORMAT_VERSION, check_version
+from marl_agents.redaction import without_secrets
 from marl_envs import DataError
 from marl_envs.data.files import read_text
 
@@ -35,8 +36,9 @@ class Team:
         return str((self.folder / name).resolve()) if name.startswith(".") else name
 
     def save(self) -> None:
-        members = {role: vars(member) for role, member in self.members.items()}
-        write_json(self.folder / TEAM_FILE, {"env_id": self.env_id, "options": self.options, "members": members})
+        members = {role: without_secrets(vars(member)) for role, member in self.members.items()}
+        stored = {"env_id": self.env_id, "options": without_secrets(self.options)}
+        write_json(self.folder / TEAM_FILE, {**stored, "members": members})
 
 
 def write_json(path: Path, content: dict[str, Any], indent: int | None = 2) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import openai
 
 from marl_agents.policy import Reply, Request, Sampling
-from marl_agents.server import RemotePolicy, first_choice, post
+from marl_agents.remote import RemotePolicy, first_choice, post
 
 if TYPE_CHECKING:
     from marl_agents.local.policy import LocalPolicy

@@ -20,34 +20,37 @@ class _SingleAgentEnv(gymnasium.Env):
         self.action_space = env.action_space(agent)
         self.metadata = {"render_modes": ["ansi"], "render_fps": 1}
         self.render_mode = env.render_mode
-        self._reported = 0.0
+        self._earned = 0.0
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
         self.env.reset(seed=seed, options=options)
-        self._reported = 0.0
+        self._earned = self.env.rewards[self.agent]
         self._play_partners()
         return self.env.observe(self.agent), self.env.infos[self.agent]
 
     def step(self, action: str) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         env, agent = self.env, self.agent
         if env.result is None:  # the partners may have ended the episode before this agent's first turn
-            env.step(action)
+            self._move(action)
             self._play_partners()
-        earned = sum((payment.value for payment in env.game_state.payments if payment.agent == agent), 0.0)
-        reward, self._reported = earned - self._reported, earned
+        reward, self._earned = self._earned, 0.0
         return env.observe(agent), reward, env.terminations[agent], env.truncations[agent], env.infos[agent]
 
     def render(self) -> Any:
         return self.env.render()
 
+    def _move(self, text: str) -> None:
+        self.env.step(text)
+        self._earned += self.env.rewards[self.agent]  # as any wrapper has left them
+
     def _play_partners(self) -> None:
         env = self.env
         while env.result is None and env.agent_selection != self.agent:
             partner = self.partners[env.agent_selection]
-            env.step(
+            self._move(
                 env.scripted_action(partner) if isinstance(partner, str) else partner(env.observe(env.agent_selection))
             )
 
