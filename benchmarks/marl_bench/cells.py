@@ -1,7 +1,9 @@
-"""The files of a benchmark folder: a result a cell, the cells' run folders, and audits.
+"""The files of a benchmark folder: a result for each cell, the cells' run folders, and audits.
 
 cells/ENVIRONMENT/METHOD/seed-N.json    small, and meant to be committed
 runs/ENVIRONMENT/METHOD/seed-N/         the cell's run folder
+starts/ENVIRONMENT-KEY/seed-N/          a warm start that cells share
+tuning/                                 the trials of sweeps, as a benchmark folder of their own
 audits/NAME.json
 """
 
@@ -12,8 +14,11 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from marl_agents.redaction import without_secrets
 from marl_agents.teams import read_json, write_json
 from marl_envs import DataError
+
+__all__ = ["read_cells"]
 
 T = TypeVar("T")
 
@@ -64,6 +69,8 @@ class Cell:
     """By metric, points of (tokens generated so far, value)."""
     added_sets: dict[str, str] = field(default_factory=dict)
     """By name, the source of each evaluation set that was scored afterwards."""
+    added_digests: dict[str, str | None] = field(default_factory=dict)
+    """By name, the digest of each such set's content."""
     revision: int = 1
     """Of the game's rules. Results of different revisions are not comparable."""
     sweep: tuple[Trial, ...] = ()
@@ -101,7 +108,7 @@ def run_folder(folder: Path, environment: str, method: str, seed: int) -> Path:
 
 def save(record: Cell | Audit, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_json(path, asdict(record), indent=None)
+    write_json(path, without_secrets(asdict(record)), indent=None)
 
 
 def load(kind: type[T], path: Path) -> T:
@@ -113,6 +120,7 @@ def load(kind: type[T], path: Path) -> T:
 
 
 def read_cells(folder: Path) -> list[Cell]:
+    """The finished cells of the benchmark `folder`, by environment, method and seed."""
     return [load(Cell, path) for path in sorted(folder.glob("cells/*/*/seed-*.json"))]
 
 

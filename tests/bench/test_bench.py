@@ -1,5 +1,6 @@
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,9 @@ from marl_bench import cells
 from marl_bench.cli import app
 from marl_bench.runner.agenda import make_agenda
 from marl_bench.runner.recipe import built_in, read_recipe
+from marl_bench.runner.stored import locked
 from marl_envs import UsageError
+from support import ROOT, chat_server, completion
 
 GAME = """
 import marl_envs
@@ -54,6 +57,7 @@ centred = Algorithm(credit=credit)
 """
 RECIPE = """
 seeds: 1
+tuning_seeds: 1
 max_generated_tokens: 1e2
 max_completion_length: 2
 warm_start_steps: 2
@@ -96,7 +100,7 @@ def enter(folder, patch):
     # These would be most of a tiny run's time.
     patch.setattr("marl_trainers.roster._SAMPLE_EPISODES", 32)
     patch.setattr("marl_trainers.stages._GENERATED_OPENINGS", 2)
-    patch.setattr("marl_bench.report.page._curves", lambda *_: {})
+    patch.setattr("marl_bench.report.page._figure_files", lambda *_: {})
 
 
 @pytest.fixture
@@ -150,7 +154,7 @@ def test_finished_cells_are_skipped(finished):
 
 def test_a_warm_start_that_finished_cells_used_is_not_replaced_in_silence(finished):
     def notes(seeds):
-        return " ".join(make_agenda(list(replace(read_recipe("tiny.yaml"), seeds=seeds).jobs()), Path("out"), {}).notes)
+        return " ".join(make_agenda(replace(read_recipe("tiny.yaml"), seeds=seeds), Path("out")).notes)
 
     Path("out/cells/vowels/branching/seed-0.json").unlink()
     assert notes(2) == ""
@@ -195,17 +199,16 @@ def test_a_bug_in_one_algorithm_costs_only_its_cell_and_leaves_a_traceback(finis
     assert 'bug.py", line 2' in Path("out/errors.log").read_text(encoding="utf-8")
     assert len(by_method()) == 3 and Path("out/report.html").exists()
     Path("bug.py").write_text(MINE.replace("centred =", "bug ="), encoding="utf-8")  # nothing is lost, so no --redo
-    jobs = read_recipe("tiny.yaml").with_algorithm("bug.py:bug").jobs()
-    assert [step.name for step in make_agenda(list(jobs), Path("out"), {}).steps] == ["vowels/bug/0"]
+    recipe = read_recipe("tiny.yaml").with_algorithm("bug.py:bug")
+    assert [step.name for step in make_agenda(recipe, Path("out")).steps] == ["vowels/bug/0"]
 
 
 def test_an_evaluation_set_is_added_without_retraining(finished):
     for name in ("more", "else"):
-        rows = [json.dumps({"question": str(number), "answer": "a"}) for number in (2, 4, 6, 7)]
-        Path(f"{name}.jsonl").write_text("\n".join(rows), encoding="utf-8")
-    before, trained = by_method(), written("runs/**/*")
+        questions(f"{name}.jsonl", (2, 4, 6, 7))
+    before, weights_written = by_method(), written("runs/*/*/seed-0/**/*")
     bench(*ADDED, "--eval-data", "more.jsonl")
-    assert written("runs/**/*") == trained
+    assert written("runs/*/*/seed-0/**/*") == weights_written
     for method, cell in by_method().items():
         assert cell.final["test"] == before[method].final["test"]
         assert (cell.start["more"].episodes, cell.final["more"].success) == (4, 0.75)
@@ -216,6 +219,11 @@ def test_an_evaluation_set_is_added_without_retraining(finished):
     for clash in ("more=else.jsonl", "test=else.jsonl"):
         with pytest.raises(UsageError, match="another set named"):
             bench("--eval-data", clash)
+    questions("more.jsonl", (2, 3, 5, 7))
+    with pytest.raises(UsageError, match=r"more\.jsonl has changed"):
+        bench("--eval-data", "more.jsonl")
+    bench("--eval-data", "more.jsonl", "--redo", "--only", "*/grpo")
+    assert by_method()["grpo"].final["more"].success == 0.25 and written("runs/*/*/seed-0/**/*") == weights_written
 
 
 def test_validation_leaves_the_test_split_untouched(fresh, monkeypatch):
@@ -233,10 +241,127 @@ def test_validation_leaves_the_test_split_untouched(fresh, monkeypatch):
     assert played == {"train", "validation"} and list(cell.start) == list(cell.final) == ["validation"]
 
 
+def test_a_second_task_waits_for_the_cell_and_keeps_it(finished):
+    cell, run = Path("out/cells/vowels/grpo/seed-0.json"), Path("out/runs/vowels/grpo/seed-0")
+    cell.rename("cell.json")
+    run.rename("run")
+    (step,) = make_agenda(read_recipe("tiny.yaml"), Path("out")).steps
+    with ThreadPoolExecutor(1) as second:
+        with locked(run):
+            waiting = second.submit(step.function, step.folder, step.job)
+            assert not wait([waiting], timeout=0.3).done and not run.exists()
+            Path("cell.json").rename(cell)
+            content = cell.read_bytes()
+        waiting.result()
+    assert cell.read_bytes() == content and not run.exists()
+
+
+def test_each_cell_has_a_run_name_of_its_own(finished):
+    names = {json.loads(path.read_bytes())["args"]["run_name"] for path in Path("out").glob("runs/*/*/*/config.json")}
+    assert names == {f"vowels/{method}/0" for method in by_method()}
+
+
+def questions(name, numbers):
+    rows = [json.dumps({"question": str(number), "answer": "a"}) for number in numbers]
+    Path(name).write_text("\n".join(rows), encoding="utf-8")
+
+
+def edit_cell(method, change):
+    path = Path("out/cells/vowels", method, "seed-0.json")
+    cell = json.loads(path.read_bytes())
+    change(cell)
+    path.write_text(json.dumps(cell), encoding="utf-8")
+
+
+def test_changed_data_is_noticed_and_no_secret_is_stored(fresh, capsys):
+    questions("mine.jsonl", range(60))
+    with chat_server(lambda _: completion("a")) as spec:
+        policy = {"right": spec.replace("//", "//me:made-up-4711@")}
+        Path("tiny.yaml").write_text(f"{RECIPE}steps: 1\npolicy: {json.dumps(policy)}", encoding="utf-8")
+        flags = ("--data", "mine.jsonl", "--only", "*/grpo", "--set", "hub_token=made-up-4711")
+        bench(*flags)
+        bench(*flags)
+    assert not [path for path in written("**/[rs]e[qe]*.json") if b"made-up-4711" in path.read_bytes()]
+    assert "made-up-4711" not in "".join(capsys.readouterr())
+    questions("mine.jsonl", range(1, 61))
+    with pytest.raises(UsageError, match="ran with another data_digest;"):
+        bench(*flags)
+
+
+def test_a_revised_game_is_noticed(finished, monkeypatch):
+    monkeypatch.setattr("marl_envs.Game.revision", 2)
+    with pytest.raises(UsageError, match="ran with another revision;"):
+        bench()
+    for method in ("grpo", "branching"):  # as the first release stored them
+        edit_cell(method, lambda cell: [cell["request"].pop(name) for name in ("revision", "data_digest")])
+    kept, redone = (make_agenda(read_recipe("tiny.yaml"), Path("out"), redo=redo) for redo in (False, True))
+    assert not kept.steps and "earlier revision" in kept.notes[0]
+    assert [step.name for step in redone.steps if step.kind == "cell"] == ["vowels/grpo/0", "vowels/branching/0"]
+
+
+def test_a_stored_cell_with_no_score_is_not_finished(finished):
+    edit_cell("grpo", lambda cell: cell.update(final={}))
+    assert [step.name for step in make_agenda(read_recipe("tiny.yaml"), Path("out")).steps] == ["vowels/grpo/0"]
+
+
+def test_a_full_disk_stops_the_benchmark_with_one_line(finished, capsys):
+    Path("full.py").write_text(
+        "from marl_trainers import *\ndef credit(_): raise OSError(28, 'No space')\na = b = Algorithm(credit=credit)",
+        encoding="utf-8",
+    )
+    with pytest.raises(UsageError, match=r"vowels/a/0 stopped: .*No space"):
+        bench("--algo", "full.py:a", "--algo", "full.py:b")
+    assert not Path("out/runs/vowels/b").exists() and not Path("out/errors.log").exists()
+    assert not capsys.readouterr().err
+
+
+def test_a_dry_run_lists_cells_from_the_first_seed_and_writes_nothing(finished, capsys):
+    before = written()
+    bench("--dry-run", "--seeds", 2, "--only", "*/grpo")
+    assert capsys.readouterr().out.splitlines()[:2] == ["vowels/grpo/0  finished", "vowels/grpo/1  to run, 100 tokens"]
+    bench("--dry-run", "--seed", 7, "--seeds", 2, "--algo", "mine.py:centred", "--set", "beta=[0, 0.1, 0.2]")
+    out = capsys.readouterr().out
+    assert "vowels/centred/8  to run with the best of 3" in out and "/6 " not in out and "/9 " not in out
+    assert "6 cells, 9 trials and 3 warm starts" in out and "1,500 tokens" in out and "minutes" in out
+    assert written() == before
+
+
+def test_a_sweep_chooses_on_validation_and_only_the_best_plays_the_test_split(fresh):
+    Path("game.py").write_text(GAME.replace("int(state.task.question) % 2 == 0", "move.public in {*'aeiou'}"), "utf-8")
+    swept = {"warm_start_steps": 20, "learning_rate": [1, 0]}
+    bench("--only", "*/grpo", *(f"--set={name}={value}" for name, value in swept.items()))
+    (cell,) = by_method().values()
+    ruinous, still = cell.sweep
+    assert (ruinous.settings, ruinous.chosen, still.chosen) == ({"learning_rate": 1}, False, True)
+    assert ruinous.areas[0] < still.areas[0] == 1
+    assert (cell.seed, cell.request["set"]["learning_rate"], list(cell.final)) == (0, 0, ["test"])
+    played = [episode for path in Path("out/tuning").rglob("episodes.jsonl") for episode in read_episodes(path)]
+    assert {episode.task_id.split("-")[1] for episode in played} == {"train", "validation"}
+    recipe = replace(read_recipe("tiny.yaml"), seeds=2, overrides={"set": swept})
+    more_seeds = make_agenda(recipe, Path("out"), ["*/grpo"])
+    assert not more_seeds.tuning and more_seeds.steps[-1].job.request["set"]["learning_rate"] == 0
+
+
+def test_a_grid_for_one_method_alone_is_pointed_out(fresh):
+    Path("tiny.yaml").write_text(RECIPE.replace("  grpo:", "  grpo: {beta: [0, 1], report_to: []}"), encoding="utf-8")
+    agenda = make_agenda(read_recipe("tiny.yaml"), Path("out"))
+    assert "more tuning" in agenda.notes[0] and [str(job) for job in agenda.undecided] == ["vowels/grpo/0"]
+
+
+def test_the_claims_cells_still_belong_to_their_recipe(monkeypatch):
+    """They hold digests of two files beside the recipe, which must therefore run as they are."""
+    monkeypatch.chdir(ROOT)
+    only = ["math-even/*/0", "withheld-tool/*/0"]
+    agenda = make_agenda(read_recipe("benchmarks/reference/claims.yaml"), Path("benchmarks/results/nano"), only)
+    assert len(agenda.finished) == 3 and not agenda.steps
+
+
 @pytest.mark.parametrize("name", built_in())
 def test_built_in_recipes_plan_with_a_token_budget_for_every_cell(name, tmp_path):
     jobs = list(read_recipe(name).jobs(["*/*/0"]))
-    assert {str(job) for job in jobs} < {step.name for step in make_agenda(jobs, tmp_path, {}).steps}
+    assert {str(job) for job in jobs} < {
+        step.name for step in make_agenda(read_recipe(name), tmp_path, ["*/*/0"]).steps
+    }
     budgets = {(job.environment, job.request["set"]["max_generated_tokens"]) for job in jobs}
     assert len(budgets) == len({job.environment for job in jobs})
 
@@ -267,6 +392,10 @@ GOOD = "environments: [math_hier-v0]\nmethods: [grpo]\n"
         (GOOD + "eval_data: missing.jsonl", (), "missing.jsonl"),
         ("environments: [doctor_patient-v0]\nmethods: [magrpo]", (), "no method applies"),
         (GOOD + "eval_episodes: 0", (), "eval_episodes above 0"),
+        (GOOD + "max_generated_tokens: [10, 20]", (), "cannot be swept"),
+        (GOOD + "learning_rate: []", (), "needs values"),
+        (GOOD + "learning_rate: [1e-4, fast]", (), "learning_rate='fast'"),
+        (GOOD, ("--algo", "mine.py:GRPO"), "has a method named grpo already"),
         (GOOD, ("--only", "maths"), "no cell matches"),
         (GOOD, ("--algo", "mine.py:missing"), "defines no 'missing'"),
         (GOOD, ("--algo", "mine.py:grpo"), "has a method named grpo already"),

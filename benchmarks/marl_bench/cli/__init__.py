@@ -37,7 +37,8 @@ def main() -> None:
 
 
 def _fail(message: str) -> None:
+    from marl_agents.redaction import without_secrets
     from marl_envs.core.views import printable
 
-    print(f"error: {printable(' '.join(message.split()))[:600]}", file=sys.stderr)
+    print(f"error: {printable(' '.join(without_secrets(message).split()))[:600]}", file=sys.stderr)
     sys.exit(2)

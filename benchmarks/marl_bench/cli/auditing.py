@@ -13,7 +13,8 @@ from marl_bench.cells import Audit
 from marl_bench.cli import display
 from marl_bench.cli.flags import by_name
 from marl_bench.cli.playing import Match
-from marl_bench.report import audit_tables, show_table
+from marl_bench.report.tables import audit_tables
+from marl_bench.report.terminal import terminal_table
 from marl_bench.runner.recipe import checked_name
 from marl_bench.runner.requests import ALL_ROLES
 from marl_envs import UsageError
@@ -68,7 +69,7 @@ def _conclude(audit: Audit, match: Match, request: dict[str, Any], path: Path | 
     flags |= {"env_arg": " ".join(match.env_args), "set": " ".join(match.settings)}
     audit = replace(audit, request=request | {name: value for name, value in flags.items() if value} | audit.request)
     for table in audit_tables(audit):
-        show_table(table)
+        display.show_text(terminal_table(table, display.width()))
     for note in audit.notes:
         display.show_text(note)
     if path is not None:

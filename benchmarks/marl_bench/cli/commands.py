@@ -1,5 +1,6 @@
 """Each command's flags. A command imports what it needs only when it runs, so that `marl --help` is quick."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -139,6 +140,8 @@ def bench(
     recipe: Annotated[str, Argument(metavar="RECIPE", help="quick, nano, or a YAML file.")],
     algo: Annotated[list[str] | None, Option(metavar="file.py:name", help="Add an algorithm. Repeats.")] = None,
     seeds: Annotated[int | None, Option(min=1, help="By default, the recipe's number.")] = None,
+    first_seed: Annotated[int, Option("--seed", min=0, metavar="FIRST", help="The first of the seeds.")] = 0,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the cells and their cost, and run nothing.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="By default runs/RECIPE. Finished cells are kept.")] = None,
     only: Annotated[
         list[str] | None, Option(metavar="ENV[/METHOD]", help="Run some cells. Takes * and repeats.")
@@ -147,7 +150,9 @@ def bench(
     eval_data: Annotated[
         list[str] | None, Option(metavar="[NAME=]DATA", help="Also score the cells on this set, with no retraining.")
     ] = None,
-    redo: Annotated[bool, Option("--redo", help="Replace the cells whose settings or files have changed.")] = False,
+    redo: Annotated[
+        bool, Option("--redo", help="Replace the cells whose settings, files or data have changed.")
+    ] = False,
     model: Annotated[str | None, Option(help="In place of the recipe's.")] = None,
     data: Annotated[str | None, Option(help="In place of the recipe's.")] = None,
     settings: TrainerSettings = None,
@@ -157,9 +162,11 @@ def bench(
 ) -> None:
     """Compare algorithms over environments and seeds, at an equal budget and from the same warm starts."""
     from dataclasses import replace
+    from functools import partial
 
-    from marl_bench.cli.benchmarking import conclude, run_cells
+    from marl_bench.cli.benchmarking import conclude, run_cells, show_agenda
     from marl_bench.cli.flags import assignments
+    from marl_bench.runner.agenda import make_agenda
     from marl_bench.runner.pools import Workers
     from marl_bench.runner.recipe import read_recipe
     from marl_bench.runner.requests import merged, named_sets
@@ -169,11 +176,14 @@ def bench(
         chosen = chosen.with_algorithm(spec)
     changes = merged(assignments(settings or []), {"eval_split": "validation" if validation else None})
     overrides = merged({}, {"model": model, "data": data, "set": changes})
-    chosen = replace(chosen, seeds=seeds or chosen.seeds, overrides=overrides)
+    chosen = replace(chosen, seeds=seeds or chosen.seeds, first_seed=first_seed, overrides=overrides)
     folder = (out or Path("runs", Path(recipe).stem + "-validation" * validation)).resolve()
-    workers = Workers(jobs, gpus_per_cell, ray_address)
-    failures = run_cells(list(chosen.jobs(only or ())), folder, named_sets(eval_data or []), redo, workers)
-    conclude(folder, "grpo" if "grpo" in chosen.methods else next(iter(chosen.methods)), failures)
+    survey = partial(make_agenda, chosen, folder, only or (), named_sets(eval_data or []), redo)
+    if dry_run:
+        show_agenda(survey(), folder)
+    else:
+        failures = run_cells(survey, Workers(jobs, gpus_per_cell, ray_address))
+        conclude(folder, "grpo" if "grpo" in chosen.methods else next(iter(chosen.methods)), failures)
 
 
 audit = typer.Typer(help="Measure a fixed policy: how right credit is, and who is lazy.", rich_markup_mode=None)
@@ -240,12 +250,24 @@ def report(
     folders: Annotated[list[Path], Argument(metavar="DIR ...", help="Benchmark folders or run folders.")],
     out: Annotated[Path | None, Option(metavar="FILE", help="By default, report.html in the first folder.")] = None,
     baseline: Annotated[str | None, Option(metavar="METHOD", help="By default, grpo.")] = None,
+    margin: Annotated[
+        float | None, Option(metavar="FRACTION", help="Differences within it are equivalent. By default, 0.05.")
+    ] = None,
+    as_json: Annotated[
+        bool, Option("--json", help="Print the verdicts as JSON. Only --out then writes files.")
+    ] = False,
 ) -> None:
     """Write one HTML file with curves, verdicts, audits and episodes, and its tables as CSV, Markdown and LaTeX."""
-    from marl_bench.cli.display import show_text
-    from marl_bench.report import write_report
+    from marl_bench.cli import display
+    from marl_bench.report.page import make_report, verdicts
+    from marl_bench.report.terminal import terminal_report
 
-    show_text(f"Report: {write_report(folders, out, baseline)}")
+    if not as_json:
+        display.show_text(terminal_report(make_report(folders, out, baseline, margin), display.width()))
+        return
+    if out is not None:
+        make_report(folders, out, baseline, margin)
+    print(json.dumps(verdicts(folders, baseline, margin)))
 
 
 app.command()(grade)

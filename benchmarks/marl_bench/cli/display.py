@@ -10,6 +10,7 @@ from rich.table import Table
 
 import marl_envs
 from marl_agents import Episode
+from marl_agents.redaction import without_secrets
 from marl_envs.core.game import PLAYERS
 from marl_envs.core.state import role_of
 from marl_envs.core.views import printable, transcript
@@ -21,9 +22,13 @@ _STAGES = {"base": "base", "warm_start": "after warm start", "final": "after RL"
 def show_text(content: Any, stderr: bool = False) -> None:
     console = Console(markup=False, highlight=False, emoji=False, stderr=stderr)
     if isinstance(content, str):
-        console.print(printable(content), soft_wrap=True)
+        console.print(printable(without_secrets(content)), soft_wrap=True)
     else:
-        console.print(content)
+        console.print(content, crop=False)  # so that a long path stays whole
+
+
+def width() -> int:
+    return Console().width
 
 
 def _table(*columns: str) -> Table:
@@ -95,7 +100,7 @@ def show_ending(episode: Episode) -> None:
         show_text(_terms(episode.result.rewards))
 
 
-def show_training(result: Mapping[str, Any], episodes: Iterable[Episode], folder: Path) -> None:
+def show_training(result: Mapping[str, Any], episodes: Iterable[Episode], folder: Path, curves: Path | None) -> None:
     # The first held-out task of the last stage scored, whether it was solved or not.
     sample, previous = None, None
     for episode in episodes:
@@ -112,4 +117,4 @@ def show_training(result: Mapping[str, Any], episodes: Iterable[Episode], folder
                 scores = result[stage]["sets"][name]
                 table.add_row(label, _success(scores), _success(scores.get("sampled")), str(scores["tasks"]))
         show_text(table)
-    show_text(f"Run folder: {folder}\nCurves: {folder / 'curve.png'}")
+    show_text(f"Run folder: {folder}" + (f"\nCurves: {curves}" if curves else ""))

@@ -13,7 +13,7 @@ from marl_bench.cli import display
 from marl_bench.runner.requests import Request, merged
 from marl_bench.runner.training import make_config, make_trainer
 from marl_envs import UsageError
-from marl_trainers.run_folder import RunFolder
+from marl_trainers.folder import RunFolder
 
 
 def run_training(env_id: str, given: Request, resume: bool = False) -> None:
@@ -31,16 +31,15 @@ def run_training(env_id: str, given: Request, resume: bool = False) -> None:
     try:
         trainer.train(resume)
     except KeyboardInterrupt:
-        if (folder.path / "config.json").exists():
+        if folder.config.exists():
             again = ["marl", "train", env_id, "--out", str(folder.path), "--resume"]
             display.note(f"stopped; go on with: {shlex.join(again)}")
         raise
     if trainer.is_world_process_zero():
-        from marl_bench.curves import draw_curves
+        from marl_bench.report.figures import save_run_curves
 
-        draw_curves(folder.metrics, folder.path / "curve.png")
         episodes = read_episodes(folder.episodes) if folder.episodes.exists() else ()
-        display.show_training(trainer.result or {}, episodes, folder.path)
+        display.show_training(trainer.result or {}, episodes, folder.path, save_run_curves(folder.path))
 
 
 def _new_folder(env_id: str) -> Path:

@@ -1,103 +1,100 @@
-"""What a benchmark folder still lacks, as steps in order."""
+"""What a benchmark folder still lacks, as steps in order. Mistakes in any cell's settings come out here."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from marl_agents.specs import check_roles
-from marl_agents.teams import checkpoints
 from marl_bench import cells
-from marl_bench.cells import Cell
-from marl_bench.runner import cell_runs
-from marl_bench.runner.recipe import Job
+from marl_bench.runner import cell_runs, further_sets, sweeps
+from marl_bench.runner.recipe import Job, Recipe
 from marl_bench.runner.requests import merged
+from marl_bench.runner.stored import Slot, with_inputs
 from marl_bench.runner.training import make_config, make_env, split_settings
 from marl_envs import UsageError
 
 
 @dataclass(frozen=True)
 class Step:
+    """One piece of a worker's work, which is `function(folder, job)`."""
+
+    kind: Literal["warm start", "cell", "scoring"]
     name: str
-    function: Callable[..., None]
+    function: Callable[[Path, Job], None]
+    folder: Path
     job: Job
     after: str | None = None
+    """The name of the step that must be done first."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Agenda:
-    steps: list[Step]
-    notes: list[str]
+    tuning: list[Step] = field(default_factory=list)
+    """The trials of sweeps. Once they are done, the agenda must be made again."""
+    steps: list[Step] = field(default_factory=list)
+    undecided: list[Job] = field(default_factory=list)
+    """The cells that wait for those trials."""
+    finished: list[Job] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
-def make_agenda(jobs: Sequence[Job], folder: Path, more_sets: dict[str, str], redo: bool = False) -> Agenda:
-    """What is still to do, in order. Mistakes in any cell's settings come out here, before the first is run."""
+def make_agenda(
+    recipe: Recipe, folder: Path, only: Sequence[str] = (), more_sets: dict[str, str] | None = None, redo: bool = False
+) -> Agenda:
+    """Compare a recipe with what a benchmark folder holds. Nothing is written.
+
+    Args:
+        recipe: The recipe, with the flags that change it.
+        folder: The benchmark folder, which need not exist.
+        only: Patterns that choose some of the recipe's cells.
+        more_sets: By name, further evaluation sets on which the cells are to be scored.
+        redo: Replace what ran with other settings or inputs, in place of refusing.
+
+    Returns:
+        The steps that are left, and notes for the user.
+    """
+    jobs = list(recipe.jobs(only))
     if not jobs:
         raise UsageError("no cell matches --only; a pattern is ENVIRONMENT, ENVIRONMENT/METHOD or */METHOD")
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is not a folder")
-    steps: dict[str, Step] = {}
-    objections: dict[tuple[str, str], str | None] = {}
-    for job in jobs:
-        cell, key = _finished(job, folder, redo), (job.environment, job.method)
-        adds = cell_runs.lacking(cell, more_sets) if cell else more_sets
-        if cell and not adds:
-            continue
-        if key not in objections:
-            objections[key] = _objection(job, adds)
-        if objections[key]:
-            continue
-        if cell is None:
-            start = cell_runs.start_folder(folder, job)
-            name = f"{job.environment}/start-{start.parent.name.rpartition('-')[2]}/{job.seed}"
-            if not (start / "result.json").exists():
-                steps.setdefault(name, Step(name, cell_runs.run_start, job))
-            steps[str(job)] = Step(str(job), cell_runs.run_job, job, name if name in steps else None)
-        if adds:
-            name = f"{job} on {', '.join(adds)}"
-            steps[name] = Step(name, partial(cell_runs.add_sets, sets=adds), job, None if cell else str(job))
-    notes = []
-    for (environment, method), why in objections.items():
-        if why:
-            notes.append(f"skipping {method} on {environment}: {why}")
-    if objections and all(objections.values()) and not cells.read_cells(folder):
-        raise UsageError("no method applies to its environment")
-    if any(not step.job.request.get("set", {}).get("max_generated_tokens") for step in steps.values()):
-        notes.append("without max_generated_tokens, methods get equal steps, and a branching sampler more tokens")
-    starting = (step.job for step in steps.values() if step.function is cell_runs.run_start)
-    if lost := dict.fromkeys(f"{job.environment} seed {job.seed}" for job in starting if _start_is_lost(job, folder)):
-        notes.append(
-            f"{folder} has finished cells of {', '.join(lost)}, but not their warm starts. These are trained again, "
-            "and differ on another processor or thread count"
-        )
-    return Agenda(list(steps.values()), notes)
-
-
-def _start_is_lost(job: Job, folder: Path) -> bool:
-    """As in a folder restored from its committed cells."""
-    finished = cells.cell_file(Path(), job.environment, "*", job.seed)
-    start = f"starts/{job.environment}-{'?' * 8}/seed-{job.seed}/result.json"
-    return any(folder.glob(finished.as_posix())) and not any(folder.glob(start))
-
-
-def _finished(job: Job, folder: Path, redo: bool) -> Cell | None:
-    """The job's result, if it has one. What was trained with other settings is given up only with `redo`."""
-    place = (folder, job.environment, job.method, job.seed)
-    path, run = cells.cell_file(*place), cells.run_folder(*place)
-    if not (changed := cell_runs.changes(folder, job)):
-        return cells.load(Cell, path) if path.exists() else None
-    if not redo and (path.exists() or checkpoints(run) or (run / "result.json").exists()):
-        what = ", ".join(changed)
-        raise UsageError(f"{job} in {folder} ran with another {what}; choose another --out, or replace it with --redo")
-    return None
+    agenda, more_sets = Agenda(), more_sets or {}
+    methods: dict[tuple[str, str], Job] = {}
+    for key, job in {(job.environment, job.method): job for job in jobs}.items():
+        objection = _objection(job, more_sets)
+        if objection:
+            agenda.notes.append(f"skipping {job.method} on {job.environment}: {objection}")
+        else:
+            methods[key] = _tuned_if_possible(with_inputs(job), recipe.tuning_seeds, folder / "tuning", redo, agenda)
+    if not methods and not cells.read_cells(folder):
+        raise UsageError("; ".join(["no method applies to its environment", *agenda.notes]))
+    settled = [
+        replace(methods[job.environment, job.method], seed=job.seed)
+        for job in jobs
+        if (job.environment, job.method) in methods
+    ]
+    for job in settled:
+        if job.grid:
+            agenda.undecided.append(job)
+        elif not _add_steps(agenda.steps, job, folder, more_sets, redo):
+            agenda.finished.append(job)
+    agenda.notes += _cautions(agenda, folder)
+    for environment in sweeps.unequal_grids(job for job in jobs if (job.environment, job.method) in methods):
+        agenda.notes.append(f"on {environment}, some methods get more tuning than others; give all the same grid")
+    return agenda
 
 
 def _objection(job: Job, more_sets: dict[str, str]) -> str | None:
+    """Check a method's settings at every point of its grid, and say why it does not apply, if it does not."""
     try:
-        algorithm, settings = split_settings(job.request)
-        config = make_config(merged(settings, {"max_steps": job.request.get("steps")}), [])
         env = make_env(job.request["env"], job.request)
-        check_roles(env, job.request.get("policy", {}) | config.roles)
+        for point in job.grid or [{}]:
+            algorithm, settings = split_settings(job.with_settings(point).request)
+            config = make_config(merged(settings, {"max_steps": job.request.get("steps")}), [])
+            check_roles(env, job.request.get("policy", {}) | config.roles)
         if config.eval_episodes == 0:
             raise UsageError("a benchmark needs eval_episodes above 0")
         if more_sets and config.eval_split == "validation":
@@ -107,3 +104,63 @@ def _objection(job: Job, more_sets: dict[str, str]) -> str | None:
         return algorithm.objection(env)
     except UsageError as error:
         raise UsageError(f"{job.environment}/{job.method}: {error}") from None
+
+
+def _tuned_if_possible(job: Job, seeds: int, folder: Path, redo: bool, agenda: Agenda) -> Job:
+    """Put the missing trials of a method's sweep on the agenda. If none is missing, the sweep chooses."""
+    missing = [trial for trial in sweeps.trials(job, seeds) if _add_steps(agenda.tuning, trial, folder, {}, redo)]
+    return sweeps.tuned(job, seeds, folder) if job.grid and not missing else job
+
+
+def _add_steps(steps: list[Step], job: Job, folder: Path, more_sets: dict[str, str], redo: bool) -> bool:
+    """Add to `steps` what a job still needs, and say whether it needs anything."""
+    cell, before = Slot(folder, job).finished(redo), len(steps)
+    if cell is None or cell.sweep != job.sweep:
+        start = None if cell else _add_start(steps, job, folder)
+        steps.append(Step("cell", str(job), partial(cell_runs.run_job, redo=redo), folder, job, start))
+    sets = further_sets.lacking(cell, job, more_sets, redo) if cell else more_sets
+    if sets:
+        after = str(job) if len(steps) > before else None
+        name = f"{job} on {', '.join(sets)}"
+        steps.append(Step("scoring", name, partial(further_sets.score, sets=sets), folder, job, after))
+    return len(steps) > before
+
+
+def _add_start(steps: list[Step], job: Job, folder: Path) -> str | None:
+    """The name of the step that makes the job's warm start, or `None` if that is ready."""
+    start = cell_runs.start_folder(folder, job)
+    if cell_runs.is_ready(start):
+        return None
+    name = f"{job.environment}/start-{start.parent.name.rpartition('-')[2]}/{job.seed}"
+    if all(step.name != name for step in steps):
+        steps.append(Step("warm start", name, cell_runs.run_start, folder, job))
+    return name
+
+
+def _cautions(agenda: Agenda, folder: Path) -> Iterator[str]:
+    if any(not step.job.request["set"].get("max_generated_tokens") for step in (*agenda.tuning, *agenda.steps)):
+        yield "without max_generated_tokens, methods get equal steps, and a branching sampler more tokens"
+    starting = [step.job for step in agenda.steps if step.kind == "warm start"]
+    lost = dict.fromkeys(f"{job.environment} seed {job.seed}" for job in starting if _start_is_lost(job, folder))
+    if lost:
+        yield (
+            f"{folder} has finished cells of {', '.join(lost)}, but not their warm starts. These are trained again, "
+            "and differ on another processor or thread count"
+        )
+    outdated = dict.fromkeys(job.environment for job in agenda.finished if Slot(folder, job).may_be_outdated())
+    if outdated:
+        yield (
+            f"cells of {', '.join(outdated)} ran under an earlier revision of the game or of the data's splits. "
+            "The report keeps them apart from new cells, and --redo replaces them"
+        )
+
+
+def _start_is_lost(job: Job, folder: Path) -> bool:
+    """Whether a finished cell began from the start that is missing, as in a folder restored from its cells."""
+    pattern = cells.cell_file(Path(), job.environment, "*", job.seed).as_posix()
+    for path in folder.glob(pattern):
+        with suppress(UsageError):  # a file that the cell names may be gone
+            sibling = replace(job, request=cells.load(cells.Cell, path).request)
+            if cell_runs.start_folder(folder, sibling) == cell_runs.start_folder(folder, job):
+                return True
+    return False

@@ -1,26 +1,24 @@
-"""What a benchmark's workers do: a seed's warm start, a cell, and a further evaluation set for a finished cell."""
+"""What a benchmark's workers do: a seed's warm start, and a cell."""
 
 import gc
 import hashlib
 import json
-import shutil
 import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from marl_agents import evaluate, load_policies
-from marl_agents.teams import find_team, read_json, write_json
+from marl_agents.teams import read_json
 from marl_bench import cells
-from marl_bench.cells import Cell, Score
+from marl_bench.cells import Cell
 from marl_bench.report.runs import run_cell, scores_of
 from marl_bench.runner.recipe import Job
 from marl_bench.runner.requests import merged
+from marl_bench.runner.stored import Slot, locked
 from marl_bench.runner.training import make_env, make_trainer, split_settings
-from marl_envs import UsageError
 from marl_trainers.algorithm import scripted_roles
+from marl_trainers.folder import RunFolder
 
-_REQUEST = "request.json"
 _QUIET = {"disable_tqdm": True, "score_base": False}
 # The settings that bear on the policy before RL, or on how it is scored.
 _BEFORE_RL = (
@@ -44,7 +42,9 @@ def start_request(job: Job) -> dict[str, Any]:
     named = dict.fromkeys(learning, "train") | request.get("policy", {})
     policy = {role: "train" if spec == "frozen" else spec for role, spec in named.items()}
     kept = {
-        name: value for name, value in request.items() if name not in ("algo", "algo_file", "steps", "set", "policy")
+        name: value
+        for name, value in request.items()
+        if name not in ("algo", "algo_file", "steps", "set", "policy", "revision")
     }
     return kept | {
         "policy": {role: spec for role, spec in policy.items() if spec != "train" or role in env.game.supporting},
@@ -57,84 +57,54 @@ def start_folder(folder: Path, job: Job) -> Path:
     return folder / "starts" / f"{job.environment}-{digest}" / f"seed-{job.seed}"
 
 
-def _train(request: dict[str, Any], seed: int, out: Path) -> None:
-    if not (out / "result.json").exists():
-        trainer = make_trainer(request["env"], merged(request, {"seed": seed, "out": out, "set": _QUIET}))
-        gc.collect()
-        gc.freeze()
-        try:
-            trainer.train((out / "config.json").exists())
-        finally:
-            gc.unfreeze()
+def is_ready(start: Path) -> bool:
+    return RunFolder(start).result.exists()
+
+
+def _train(request: dict[str, Any], seed: int, run: RunFolder) -> None:
+    with run.locked(wait=True):
+        if run.read_result() is None:
+            trainer = make_trainer(request["env"], merged(request, {"seed": seed, "out": run.path, "set": _QUIET}))
+            gc.collect()
+            gc.freeze()
+            try:
+                trainer.train(run.config.exists())
+            finally:
+                gc.unfreeze()
 
 
 def run_start(folder: Path, job: Job) -> None:
     request = merged(start_request(job), {"steps": 0, "set": {"eval_strategy": "no"}})
-    _train(request, job.seed, start_folder(folder, job))
+    _train(request, job.seed, RunFolder(start_folder(folder, job)))
 
 
-def changes(folder: Path, job: Job) -> list[str]:
-    """The settings in which a job differs from what the folder holds under its name, finished or not."""
-    place = (folder, job.environment, job.method, job.seed)
-    if cells.cell_file(*place).exists():
-        stored = cells.load(Cell, cells.cell_file(*place)).request
-    elif (cells.run_folder(*place) / _REQUEST).exists():
-        stored = read_json(cells.run_folder(*place) / _REQUEST).get("request", {})
-    else:
-        return []
-    old, new = ({**own, **own.get("set", {}), "set": None} for own in (stored, json.loads(json.dumps(job.request))))
-    return sorted(name for name in old | new if old.get(name) != new.get(name))
+def run_job(folder: Path, job: Job, redo: bool) -> None:
+    """Make the job's cell. If another process is at it, wait and keep that one's."""
+    slot = Slot(folder, job)
+    with locked(slot.run.path):
+        if not slot.holds_the_job(redo):
+            slot.begin_anew()
+        cell = slot.finished(redo) or _trained(slot)
+        cells.save(replace(cell, sweep=job.sweep), slot.file)
 
 
-def run_job(folder: Path, job: Job) -> None:
-    """This replaces what other settings left under the job's name; the plan has decided that it may."""
-    began, start = time.monotonic(), start_folder(folder, job)
-    out, started = cells.run_folder(folder, job.environment, job.method, job.seed), read_json(start / "result.json")
-    request = merged(_with_level(job), {"set": {"warm_start_steps": 0}})
+def _trained(slot: Slot) -> Cell:
+    began, job = time.monotonic(), slot.job
+    start = RunFolder(start_folder(slot.folder, job))
+    started = read_json(start.result)
+    name = "/".join(filter(None, [job.request["set"].get("run_name"), str(job)]))
+    request = merged(_with_level(job), {"set": {"warm_start_steps": 0, "run_name": name}})
     if started["warm_start"] or request.get("model", "nano") == "nano":
-        request["model"] = str(start / "final")
-    if changes(folder, job):
-        if out.exists():
-            shutil.rmtree(out)
-        cells.cell_file(folder, job.environment, job.method, job.seed).unlink(missing_ok=True)
-    out.mkdir(parents=True, exist_ok=True)
-    write_json(out / _REQUEST, {"request": job.request})
-    _train(request, job.seed, out)
-    names: dict[str, Any] = {"environment": job.environment, "method": job.method, "request": job.request}
-    cell = replace(
-        run_cell(out), **names, start=scores_of(started["final"]), seconds=round(time.monotonic() - began, 1)
+        request["model"] = str(start.final)
+    _train(request, job.seed, slot.run)
+    slot.run.prune(0)  # with their optimiser states, checkpoints are most of a run's size
+    cell = run_cell(slot.run.path)
+    return replace(
+        cell,
+        environment=job.environment,
+        method=job.method,
+        request=slot.request() or job.request,
+        start=scores_of(started["final"]),
+        seconds=round(time.monotonic() - began, 1),
+        curves={name: [(tokens, round(value, 4)) for tokens, value in points] for name, points in cell.curves.items()},
     )
-    curves = {name: [(x, round(y, 4)) for x, y in points] for name, points in cell.curves.items()}
-    cells.save(replace(cell, curves=curves), cell.place(folder))
-    for checkpoint in out.glob("**/checkpoint-*"):  # with their optimiser states, these are most of a run's size
-        shutil.rmtree(checkpoint)
-
-
-def lacking(cell: Cell, sets: dict[str, str]) -> dict[str, str]:
-    for name, source in sets.items():
-        if name in cell.final and cell.added_sets.get(name) != source:
-            raise UsageError(f"the cells have another set named {name!r}; write --eval-data NAME={source}")
-    return {name: source for name, source in sets.items() if name not in cell.final}
-
-
-def add_sets(folder: Path, job: Job, sets: dict[str, str]) -> None:
-    """Score a finished cell's stored weights on those of the sets that it lacks."""
-    path = cells.cell_file(folder, job.environment, job.method, job.seed)
-    cell, out = cells.load(Cell, path), cells.run_folder(folder, job.environment, job.method, job.seed)
-    if find_team(str(out / "final")) is None:
-        raise UsageError(f"{out} no longer holds the cell's weights")
-    config, train = read_json(out / "config.json"), make_env(job.request["env"], _with_level(job))
-    others = {role: spec for role, spec in config["policies"].items() if spec not in ("train", "frozen")}
-    seen = {task.content for task in train.tasks} if train.options["data"] is not None else set()
-    for name, source in lacking(cell, sets).items():
-        env = train.sibling(data=source, split="test")
-        if overlap := sum(task.content in seen for task in env.tasks):
-            raise UsageError(f"{overlap} tasks of {name} are in the training data, so it is not held out")
-        for stage, scores in (("start", cell.start), ("final", cell.final)):
-            policies = load_policies(env, None, dict.fromkeys(env.roles, str(out / stage)) | others)
-            summary = evaluate(env, policies, min(config["args"]["eval_episodes"], len(env.tasks))).summary()
-            if summary["success"] is None:
-                raise UsageError(f"no episode of {name} could be scored")
-            scores[name] = Score(**{key: summary[key] for key in ("success", "ci95", "episodes", "turns")})
-        cell.added_sets[name] = source
-        cells.save(cell, path)

@@ -2,15 +2,19 @@
 
 import fnmatch
 import hashlib
+import itertools
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from marl_agents.settings import converted
+from marl_bench.cells import Trial
 from marl_bench.runner.requests import Whole, merged, read_settings, train_flags
 from marl_envs import UsageError
 from marl_envs.data.files import read_text
@@ -21,18 +25,32 @@ FOLDER = Path(__file__).parents[1] / "recipes"
 _NAME = re.compile(r"\w[\w.+-]{0,63}", re.ASCII)  # names become folders
 _Count = Annotated[Whole, Field(ge=1)]
 _Names = Annotated[list[str], Field(min_length=1)]
+_TUNING_SEEDS = 2
+_LARGEST_GRID = 256
+_LIST_VALUED = ("report_to", "debug", "label_names", "include_for_metrics", "optim_target_modules")
+_HELD_EQUAL = ("max_generated_tokens", "max_steps")
 
 
 @dataclass(frozen=True)
 class Job:
+    """What one cell is to run."""
+
     environment: str
     method: str
     seed: int
     request: dict[str, Any]
     """The flags of `marl train`, but for the seed and the folder; `env`; and a digest of each of the user's files."""
+    grid: tuple[dict[str, Any], ...] = ()
+    """The settings among which a sweep has yet to choose. Until then, the request has the first of them."""
+    sweep: tuple[Trial, ...] = ()
+    """The trials, once a sweep has chosen."""
 
     def __str__(self) -> str:
         return f"{self.environment}/{self.method}/{self.seed}"
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "Job":
+        """The job with those trainer or algorithm settings, and nothing left to choose."""
+        return replace(self, request=self.request | {"set": self.request["set"] | settings}, grid=())
 
 
 @dataclass(frozen=True)
@@ -43,25 +61,46 @@ class Recipe:
     methods: dict[str, dict[str, Any]]
     menus: dict[str, list[str]] = field(default_factory=dict)
     """The methods of an environment that does not run them all."""
+    tuning_seeds: int = _TUNING_SEEDS
+    first_seed: int = 0
     overrides: dict[str, Any] = field(default_factory=dict)
 
     def with_algorithm(self, spec: str) -> "Recipe":
         """Add an algorithm as a method of every environment. A built-in that is there already stays as it is."""
         name = checked_name(spec.rpartition(":")[2], "--algo")
-        if self.methods.get(name, {"algo": spec}).get("algo") != spec:
-            raise UsageError(f"the recipe has a method named {name} already; give yours another name")
+        for known, flags in self.methods.items():
+            if known.lower() == name.lower() and (known, flags["algo"]) != (name, spec):
+                raise UsageError(f"the recipe has a method named {known} already; give yours another name")
         menus = {environment: [*dict.fromkeys([*menu, name])] for environment, menu in self.menus.items()}
         return replace(self, methods=self.methods | {name: self.methods.get(name, {"algo": spec})}, menus=menus)
 
     def jobs(self, patterns: Sequence[str] = ()) -> Iterator[Job]:
         """Seed by seed, so that a run cut short has whole seeds. A pattern is ENVIRONMENT[/METHOD[/SEED]]."""
-        for seed in range(self.seeds):
-            for environment, flags in self.environments.items():
+        for seed in range(self.first_seed, self.first_seed + self.seeds):
+            for environment in self.environments:
                 for method in self.menus.get(environment, self.methods):
-                    request = merged(merged(merged(self.common, flags), self.methods[method]), self.overrides)
-                    job = Job(environment, method, seed, {"algo": "grpo"} | request | _file_digests(request))
-                    if not patterns or any(fnmatch.fnmatchcase(f"{job}/", f"{p.strip('/')}/*") for p in patterns):
-                        yield job
+                    path = f"{environment}/{method}/{seed}/"
+                    if not patterns or any(fnmatch.fnmatchcase(path, f"{p.strip('/')}/*") for p in patterns):
+                        yield self._job(environment, method, seed)
+
+    def _job(self, environment: str, method: str, seed: int) -> Job:
+        request = reduce(merged, (self.environments[environment], self.methods[method], self.overrides), self.common)
+        job = Job(environment, method, seed, request | _file_digests(request))
+        grid = _grid(request["set"], f"{environment}/{method}")
+        return replace(job.with_settings(grid[0]), grid=grid if len(grid) > 1 else ())
+
+
+def _grid(settings: Mapping[str, Any], where: str) -> tuple[dict[str, Any], ...]:
+    """Every combination of the values of the settings that are lists. With no list, there is one, and it is empty."""
+    lists = {name: value for name, value in settings.items() if isinstance(value, list) and name not in _LIST_VALUED}
+    for name, values in lists.items():
+        if name in _HELD_EQUAL or name.startswith("eval_"):
+            raise UsageError(f"{where}: {name} cannot be swept, since all trials need the same budget and scoring")
+        if not values or any(values.count(value) > 1 for value in values):
+            raise UsageError(f"{where}: a sweep of {name} needs values, each given once, not {values}")
+    if math.prod(map(len, lists.values())) > _LARGEST_GRID:
+        raise UsageError(f"{where}: a sweep has at most {_LARGEST_GRID} combinations")
+    return tuple(dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values()))
 
 
 def _file_digests(request: Mapping[str, Any]) -> dict[str, str]:
@@ -86,6 +125,7 @@ def read_recipe(spec: str) -> Recipe:
     path = FOLDER / f"{spec}.yaml" if spec in built_in() else Path(spec)
     content = read_settings(path)
     seeds = converted(f"{path}: the number of seeds", content.pop("seeds", 3), _Count)
+    tuning_seeds = converted(f"{path}: tuning_seeds", content.pop("tuning_seeds", _TUNING_SEEDS), _Count)
     environments = _section(content.pop("environments", None), "environments", "env", path)
     methods = _section(content.pop("methods", None), "methods", "algo", path)
     menus = {}
@@ -95,7 +135,7 @@ def read_recipe(spec: str) -> Recipe:
         for method in menus.get(name, ()):
             if method not in methods:
                 raise unknown(f"method of {name} in {path}:", method, methods)
-    return Recipe(seeds, _flags(content, str(path)), environments, methods, menus)
+    return Recipe(seeds, _flags(content, str(path)), environments, methods, menus, tuning_seeds)
 
 
 def _section(entries: Any, key: str, flag: str, path: Path) -> dict[str, dict[str, Any]]:

@@ -1,0 +1,95 @@
+"""What a benchmark folder holds under a job's name, and whether it is still the result of that job."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from marl_agents.redaction import without_secrets
+from marl_agents.teams import checkpoints, read_json, write_json
+from marl_bench import cells
+from marl_bench.cells import Cell
+from marl_bench.runner.recipe import Job
+from marl_bench.runner.training import make_env
+from marl_envs import UsageError
+from marl_envs.cache import staged
+from marl_envs.data.holdout import hold_out
+from marl_trainers.folder import RunFolder
+
+_INPUTS = {"revision": 1, "data_digest": None}
+"""What a request records beside its flags, each with its value for a first revision on generated tasks."""
+
+
+def with_inputs(job: Job) -> Job:
+    """The job, with its game's revision and the digest of its data in the request."""
+    env = make_env(job.request["env"], job.request)
+    digest = hold_out(env, job.request.get("eval_data", {})).digest
+    return replace(job, request=job.request | {"revision": env.game.revision, "data_digest": digest})
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Wait to be the only writer of a file or folder. The lock lies beside it, so that it can be replaced whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_name(f".{path.name}.lock")):
+        yield
+
+
+class Slot:
+    """The cell file and the run folder that a benchmark `folder` has for a `job`."""
+
+    def __init__(self, folder: Path, job: Job) -> None:
+        self.folder, self.job = folder, job
+        self.file = cells.cell_file(folder, job.environment, job.method, job.seed)
+        self.run = RunFolder(cells.run_folder(folder, job.environment, job.method, job.seed))
+        self._request_file = self.run.path / "request.json"
+
+    def request(self) -> dict[str, Any] | None:
+        """The request of what is stored, finished or not."""
+        if self.file.exists():
+            return cells.load(Cell, self.file).request
+        return read_json(self._request_file).get("request", {}) if self._request_file.exists() else None
+
+    def may_be_outdated(self) -> bool:
+        """Whether what is stored has no record of its inputs, while the game is revised or the tasks are loaded."""
+        request = self.request()
+        unrecorded = request is not None and "revision" not in request
+        return unrecorded and any(self.job.request[name] != plain for name, plain in _INPUTS.items())
+
+    def holds_the_job(self, redo: bool) -> bool:
+        """Whether what is stored, finished or not, is the job's own. Other work is given up only with `redo`."""
+        if self.file.exists() and not cells.load(Cell, self.file).final:  # an outage left it with no score
+            return False
+        changed = _differences(self.request() or {}, self.job.request)
+        if changed and not redo and (self.file.exists() or checkpoints(self.run.path) or self.run.result.exists()):
+            raise UsageError(
+                f"{self.job} in {self.folder} ran with another {', '.join(changed)}; "
+                "choose another --out, or replace it with --redo"
+            )
+        return not changed and not (redo and self.may_be_outdated())
+
+    def finished(self, redo: bool) -> Cell | None:
+        """The job's cell, if it has one."""
+        return cells.load(Cell, self.file) if self.holds_the_job(redo) and self.file.exists() else None
+
+    def begin_anew(self) -> None:
+        """Give up what is stored. In this order, a kill leaves either the old run under its request, or the new."""
+        with staged(self.run.path) as fresh:
+            write_json(fresh / self._request_file.name, {"request": without_secrets(self.job.request)})
+            self.file.unlink(missing_ok=True)
+
+
+def _differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str]:
+    old, new = _flat(stored), _flat(asked)
+    names = [name for name in old | new if name in old or name not in _INPUTS]
+    return sorted(name for name in names if old.get(name) != new.get(name))
+
+
+def _flat(request: Mapping[str, Any]) -> dict[str, Any]:
+    plain = without_secrets(json.loads(json.dumps(request)))
+    settings = plain.pop("set", {})
+    return plain | settings
