@@ -18,7 +18,7 @@ from marl_agents.evaluation import wilson
 from marl_agents.rollouts import started
 from marl_envs.math_hier.players import RESTART
 from marl_trainers import Models
-from marl_trainers.influence import Restart, step_influence
+from marl_trainers.algorithms.influence import Restart, step_influence
 
 
 class Says(Policy):

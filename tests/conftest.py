@@ -27,8 +27,8 @@ def env():
 
 @pytest.fixture(scope="session")
 def tokenizer():
-    from marl_trainers.nano import make_nano
-    from marl_trainers.warm_start import demonstrations
+    from marl_trainers.models.nano import make_nano
+    from marl_trainers.models.teacher import demonstrations
 
     env = marl_envs.make("math_hier-v0", level=0)
     return make_nano(list(itertools.islice(demonstrations(env, "noisy", env.roles, 0), 256)), 0, None)[1]

@@ -142,9 +142,9 @@ def ours(setup: Setup, *, tie_half: bool = False) -> dict[str, Any]:
         return groups
 
     class Counting(MultiAgentGRPOTrainer):
-        def clipped_loss(self, examples: Any, logprobs: torch.Tensor, *arguments: Any, **options: Any) -> torch.Tensor:
-            meter.trained += len(logprobs)
-            return super().clipped_loss(examples, logprobs, *arguments, **options)
+        def trl_loss(self, tokens: Any) -> torch.Tensor:
+            meter.trained += len(tokens.logprobs)
+            return super().trl_loss(tokens)
 
     algorithm = Algorithm(sampler=sampler, credit=lambda group: [credits.get(turn.id, 0.0) for turn in group.turns])
     size = script.workload.tasks * script.workload.group

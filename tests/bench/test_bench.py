@@ -98,8 +98,8 @@ def enter(folder, patch):
     for name, text in {"game.py": GAME, "mine.py": MINE, "tiny.yaml": RECIPE}.items():
         Path(name).write_text(text, encoding="utf-8")
     # These would be most of a tiny run's time.
-    patch.setattr("marl_trainers.roster._SAMPLE_EPISODES", 32)
-    patch.setattr("marl_trainers.stages._GENERATED_OPENINGS", 2)
+    patch.setattr("marl_trainers.models.teacher.SAMPLE_EPISODES", 32)
+    patch.setattr("marl_trainers.run.scoring._GENERATED_OPENINGS", 2)
     patch.setattr("marl_bench.report.page._figure_files", lambda *_: {})
 
 

@@ -39,7 +39,8 @@ class Chatter(marl_envs.Game):
 def build(tmp_path, tokenizer, monkeypatch):
     """Makes small fp32 trainers with no warm start or evaluation, each in a folder of its own."""
     numbers = itertools.count()
-    monkeypatch.setattr("marl_trainers.roster._SAMPLE_EPISODES", 256)
+    monkeypatch.setattr("marl_trainers.models.teacher.SAMPLE_EPISODES", 256)
+    monkeypatch.setattr("marl_trainers.run.scoring._GENERATED_OPENINGS", 2)
 
     def build(algorithm="grpo", *, env=Chatter, model=None, kind="llama", trainer=None, **settings):
         defaults = {

@@ -14,7 +14,7 @@ from marl_agents.rollouts import started
 from marl_envs import UsageError
 from marl_trainers.algorithm import BUILT_IN, check_applies, find_algorithm
 from marl_trainers.algorithms.m_grpo import aligned
-from marl_trainers.batches import assign_credit
+from marl_trainers.step.examples import assign_credit
 from support import ROOT, made_up
 
 A, B = "a_0", "b_0"

@@ -17,16 +17,16 @@ from safetensors.torch import load_file
 from marl_agents import Group
 from marl_envs import UsageError
 from marl_trainers.algorithm import find_algorithm
-from marl_trainers.batches import assign_credit
 from marl_trainers.cotraining.mailbox import Batch, Mailbox
 from marl_trainers.samplers import node_wise
+from marl_trainers.step.examples import assign_credit
 from support import OWN_GAME, made_up, plain_logprobs
 
 TWO_NODES = """
 import os, sys
 os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 from ray.cluster_utils import Cluster
-from marl_trainers.cluster import no_api_server
+from marl_trainers.distributed.cluster import no_api_server
 with no_api_server():
     cluster = Cluster()
     for name in ("first", "second"):

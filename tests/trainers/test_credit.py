@@ -6,8 +6,8 @@ from marl_agents import Group
 from marl_envs import UsageError
 from marl_trainers import Algorithm, standardise
 from marl_trainers.algorithm import find_algorithm
-from marl_trainers.batches import assign_credit
 from marl_trainers.samplers import independent
+from marl_trainers.step.examples import assign_credit
 from support import made_up
 
 LONG_WIN = made_up(*[("a_0", 2)] * 5, name="win", a_0=1.0)

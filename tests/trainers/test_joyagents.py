@@ -11,8 +11,8 @@ import marl_envs
 from marl_agents import evaluate, load_policies, read_episodes
 from marl_agents.memory import Entry, Memory, MemorySettings
 from marl_trainers.algorithm import find_algorithm
-from marl_trainers.nano import make_nano
-from marl_trainers.warm_start import demonstrations
+from marl_trainers.models.nano import make_nano
+from marl_trainers.models.teacher import demonstrations
 from support import OWN_GAME, small_model
 
 REMEMBERING = {"memory": True, "memory_kwargs": {"capacity": 3, "decay": 0, "min_similarity": 0.4, "floor": 0}}

@@ -18,9 +18,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
 import marl_envs
 from marl_envs import UsageError
-from marl_trainers import MultiAgentGRPOConfig, MultiAgentGRPOTrainer, Signal, ranks
+from marl_trainers import MultiAgentGRPOConfig, MultiAgentGRPOTrainer, Signal
 from marl_trainers.algorithm import BUILT_IN, find_algorithm
-from marl_trainers.experience import Experience
+from marl_trainers.distributed import ranks
+from marl_trainers.step.collect import Experience
 from support import ROOT, small_model
 
 
@@ -134,9 +135,9 @@ def train(folder, out, *, algorithm="grpo", tasks=None, replay=None, resume=Fals
         return episodes, groups
 
     with (
-        mock.patch("marl_trainers.roster._SAMPLE_EPISODES", 1),
-        mock.patch("marl_trainers.warm_start._PLAYED_TOGETHER", 2),
-        mock.patch("marl_trainers.stages._GENERATED_OPENINGS", 1),
+        mock.patch("marl_trainers.models.teacher.SAMPLE_EPISODES", 1),
+        mock.patch("marl_trainers.models.teacher._PLAYED_TOGETHER", 2),
+        mock.patch("marl_trainers.run.scoring._GENERATED_OPENINGS", 1),
         mock.patch.object(Experience, "_play", play),
     ):
         tokenizer = AutoTokenizer.from_pretrained(folder / "tokenizer")

@@ -108,9 +108,8 @@ SMALL = {
 @pytest.fixture
 def served(build, tokenizer, monkeypatch):
     """Makes an engine, and a trainer whose rollouts it draws."""
-    monkeypatch.setattr("marl_trainers.stages._GENERATED_OPENINGS", 1)
-    monkeypatch.setattr("marl_trainers.roster._SAMPLE_EPISODES", 2)
-    monkeypatch.setattr("marl_trainers.warm_start._PLAYED_TOGETHER", 2)
+    monkeypatch.setattr("marl_trainers.models.teacher.SAMPLE_EPISODES", 2)
+    monkeypatch.setattr("marl_trainers.models.teacher._PLAYED_TOGETHER", 2)
     with contextlib.ExitStack() as stack:
 
         def served(engine=None, algorithm="grpo", **settings):

@@ -11,8 +11,8 @@ from marl_agents import Group, Policy, Reply, rollout
 from marl_agents.rollouts import started
 from marl_envs import UsageError
 from marl_trainers import Algorithm, Signal
-from marl_trainers.batches import assign_credit
-from marl_trainers.influence import Influence, Restart, pooled, step_influence
+from marl_trainers.algorithms.influence import Influence, Restart, pooled, step_influence
+from marl_trainers.step.examples import assign_credit
 from support import OWN_GAME, ROOT, made_up, plain_logprobs
 
 

@@ -12,7 +12,8 @@ from marl_agents import load_policies, read_episodes, rollout
 from marl_agents.rollouts import started
 from marl_envs import DataError, UsageError, make
 from marl_trainers import MultiAgentGRPOConfig
-from marl_trainers.holdout import hold_out
+from marl_trainers.run.holdout import hold_out
+from marl_trainers.run.warm_start import nano_cache
 from support import chat_server, completion, plain_logprobs
 
 
@@ -61,13 +62,19 @@ def test_an_option_that_cannot_be_honoured_is_refused(setting):
         MultiAgentGRPOConfig(**setting)
 
 
-def test_a_batch_must_hold_whole_groups_of_the_algorithms_size(build):
+def test_a_batch_gives_way_to_the_algorithms_group_size_but_not_to_the_users(build, caplog):
+    trainer = build("joyagents", num_generations=None, per_device_train_batch_size=12)
+    assert (trainer.args.num_generations, trainer.args.per_device_train_batch_size) == (5, 10)
+    assert "per_device_train_batch_size is 10, not 12" in caplog.text
     with pytest.raises(UsageError, match=r"per_device_train_batch_size \(8\) must be a multiple"):
-        build("joyagents", num_generations=None)
+        build("joyagents", num_generations=5)
 
 
-def test_any_group_size_goes_with_validation():
-    assert MultiAgentGRPOConfig(num_generations=6).per_device_train_batch_size is None
+def test_any_group_size_goes_with_validation(build):
+    """TRL wants its own evaluation batch, of 8, to hold whole groups."""
+    trainer = build(num_generations=3, per_device_train_batch_size=3, eval_episodes=4, eval_steps=1, max_steps=1)
+    trainer.train()
+    assert [entry["step"] for entry in metrics(trainer) if "eval_success" in entry] == [0, 1]
 
 
 def test_both_adapters_move_and_a_frozen_one_does_not(build):
@@ -212,7 +219,8 @@ def test_the_nano_warm_start_is_cached_and_the_same(build):
         run.train()
     assert [any(entry["phase"] == "warm_start" for entry in metrics(run)) for run in runs] == [True, False, True]
     assert same(weights(runs[0]), weights(runs[1]))
-    assert 300_000 <= AutoModelForCausalLM.from_pretrained(runs[0]._roster.cache).num_parameters() <= 5_000_000
+    cached = nano_cache(runs[0]._roster, runs[0].plan.start)
+    assert 300_000 <= AutoModelForCausalLM.from_pretrained(cached).num_parameters() <= 5_000_000
 
 
 def test_training_never_sees_a_held_out_task(caplog):

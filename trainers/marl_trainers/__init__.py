@@ -10,7 +10,7 @@ from marl_trainers.credit import standardise
 from marl_trainers.signals import Models, Signal
 
 if TYPE_CHECKING:
-    from marl_trainers.config import MultiAgentGRPOConfig
+    from marl_trainers.settings.config import MultiAgentGRPOConfig
     from marl_trainers.trainer import MultiAgentGRPOTrainer
 
 __all__ = [
@@ -25,7 +25,7 @@ __all__ = [
 ]
 
 # Credit rules are plain NumPy, so torch is imported only with the trainer.
-_LAZY = {"MultiAgentGRPOConfig": "config", "MultiAgentGRPOTrainer": "trainer"}
+_LAZY = {"MultiAgentGRPOConfig": "settings.config", "MultiAgentGRPOTrainer": "trainer"}
 
 
 def __getattr__(name: str) -> Any:

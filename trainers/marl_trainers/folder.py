@@ -17,6 +17,7 @@ from marl_envs import DataError, UsageError
 
 PROGRESS, EXPERIENCE = "progress.json", "experience.pt"
 """In a checkpoint: how far the run had got, and the state of its rollouts."""
+BASE, START = "base", "start"
 _PACKAGES = ("marl-envs", "torch", "transformers", "trl", "peft", "pettingzoo", "math-verify")
 
 
@@ -27,7 +28,7 @@ class RunFolder:
         self.path = Path(path)
         self.config, self.result = self.path / "config.json", self.path / "result.json"
         self.metrics, self.episodes = self.path / "metrics.jsonl", self.path / "episodes.jsonl"
-        self.base, self.start, self.final = self.path / "base", self.path / "start", self.path / "final"
+        self.base, self.start, self.final = self.path / BASE, self.path / START, self.path / "final"
         self.curve, self.roles, self.actor = self.path / "curve.png", self.path / "roles", self.path / "actor.json"
         self.logs = (self.metrics, self.episodes)
 
@@ -113,6 +114,11 @@ class RunFolder:
 def discard(folder: Path) -> None:
     """Delete a `folder` of a run. It is renamed first: half a checkpoint must never look like a whole one."""
     shutil.rmtree(folder.rename(folder.with_name(f".partial-{folder.name}")))
+
+
+def memory_file(role: str) -> str:
+    """Where a folder of weights holds the memory of a `role`."""
+    return f"./memory/{role}.json"
 
 
 def read_progress(checkpoint: Path) -> dict[str, Any]:

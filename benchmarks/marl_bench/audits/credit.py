@@ -18,10 +18,10 @@ from marl_bench.audits.players import distinct_tasks, local_models, solving_role
 from marl_bench.cells import Audit, shown_interval
 from marl_envs import GameEnv, UsageError
 from marl_trainers.algorithm import GROUP_SIZE, Algorithm, AlgorithmSpec, find_algorithm
-from marl_trainers.batches import Example, assign_credit, measured
 from marl_trainers.play import Play
 from marl_trainers.samplers import Sampler
 from marl_trainers.signals import Models
+from marl_trainers.step.examples import Example, assign_credit, measured
 from marl_trainers.weighting import by_turn
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from marl_agents.local.policy import LocalPolicy
 from marl_agents.local.suppression import suppression_kl
 from marl_bench.cells import shown_interval
 from marl_bench.stats import paired
-from marl_trainers.influence import step_influence
+from marl_trainers.algorithms.influence import step_influence
 from marl_trainers.signals import Models
 
 

@@ -60,7 +60,7 @@ def _devices(worker: int, gpus: float) -> str | None:
 def pool(workers: Workers) -> Iterator[Submit]:
     jobs, gpus, ray_address = workers.count, workers.gpus, workers.ray_address
     if ray_address is not None:
-        from marl_trainers.cluster import connected
+        from marl_trainers.distributed.cluster import connected
 
         with connected(None if ray_address == "local" else ray_address) as ray:
             yield lambda function, *arguments: ray.remote(num_gpus=gpus)(function).remote(*arguments).future()

@@ -42,7 +42,7 @@ def merged(base: Mapping[str, Any], over: Mapping[str, Any], keep_none: bool = F
 
 def named_sets(items: Iterable[str]) -> dict[str, str]:
     """`[NAME=]DATA` items, in the order given."""
-    from marl_trainers.holdout import name_sets
+    from marl_trainers.settings.request import name_sets
 
     result: dict[str, str] = {}
     for item in items:

@@ -9,8 +9,8 @@ import numpy as np
 from marl_agents import Group
 from marl_envs import UsageError
 from marl_trainers.algorithm import Algorithm
+from marl_trainers.algorithms.influence import Influence, Restart
 from marl_trainers.credit import episode_credit, standardise
-from marl_trainers.influence import Influence, Restart
 from marl_trainers.signals import Signal
 from marl_trainers.weighting import by_episode, by_turn
 

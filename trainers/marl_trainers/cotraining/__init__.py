@@ -1,1 +1,1 @@
-"""Co-training on Ray: a driver, a trainer for each role in an actor of its own, and a mailbox between them."""
+"""Co-training on Ray: a driver, an RL loop for each role in an actor of its own, and a mailbox between them."""

@@ -1,31 +1,21 @@
-"""The trainer's settings."""
+"""The trainer's settings: TRL's config, with those of teams added."""
 
+import copy
 import os
+from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, fields
-from typing import Any
+from typing import Any, Self
 
 import torch
-from transformers import TrainingArguments
 from trl import GRPOConfig
 
 from marl_envs import UsageError
+from marl_envs.core.game import PLAYERS
 from marl_envs.errors import unknown
-from marl_trainers import ranks
+from marl_trainers.distributed import ranks
+from marl_trainers.settings.plan import REFUSED, part_of
+from marl_trainers.settings.request import storable
 
-# The options that GRPOConfig adds to TrainingArguments and that we carry out. Any other, new ones included, is refused.
-_HONOURED = {
-    "beta", "chat_template_kwargs", "delta", "epsilon", "epsilon_high", "generation_batch_size",
-    "max_completion_length", "model_init_kwargs", "num_generations", "num_iterations", "shuffle_dataset",
-    "steps_per_generation", "temperature", "trust_remote_code",
-}  # fmt: skip
-_REFUSED_TRAINING_ARGUMENTS = {
-    "auto_find_batch_size", "batch_eval_metrics", "bf16_full_eval", "data_seed", "dataloader_drop_last",
-    "dataloader_num_workers", "deepspeed", "eval_accumulation_steps", "fp16_full_eval", "fsdp_config",
-    "gradient_accumulation_steps", "ignore_data_skip", "include_num_input_tokens_seen", "label_smoothing_factor",
-    "load_best_model_at_end", "metric_for_best_model", "neftune_noise_alpha", "num_train_epochs", "parallelism_config",
-    "per_device_eval_batch_size", "push_to_hub", "resume_from_checkpoint", "save_only_model", "torch_compile",
-    "torch_compile_backend", "torch_compile_mode", "train_sampling_strategy", "use_liger_kernel",
-}  # fmt: skip
 _INSTEAD = {
     **dict.fromkeys(("top_p", "top_k", "min_p", "repetition_penalty"), "the loss would not match the sampler"),
     **dict.fromkeys(("loss_type", "scale_rewards", "importance_sampling_level"), "the algorithm decides this"),
@@ -55,7 +45,7 @@ ROLE_SETTINGS = ("temperature", "max_completion_length", "chat_template_kwargs")
 
 @dataclass
 class MultiAgentGRPOConfig(GRPOConfig):
-    """`GRPOConfig` for teams. A setting left at `None` is chosen by the model's size; see `presets.py`."""
+    """`GRPOConfig` for teams. What is not set here comes from the algorithm's defaults and the model's size."""
 
     max_steps: int | None = None
     learning_rate: float | None = None
@@ -129,6 +119,22 @@ class MultiAgentGRPOConfig(GRPOConfig):
     warm_start_recall: float | None = None
     """The share of the teacher's episodes that are shown with recalled memory, so that a model learns to read it."""
 
+    def __new__(cls, *values: Any, **named: Any) -> Self:
+        self = super().__new__(cls)
+        vars(self)["_given"] = dict(zip((option.name for option in fields(cls)), values, strict=False)) | named
+        return self
+
+    def asked(self) -> dict[str, Any]:
+        """The settings that were named in the constructor, even at their default, or have been assigned since."""
+        defaults = {option.name: option.default for option in fields(self) if option.init}
+        given = vars(self)["_given"]
+        # `dataclasses.replace` and argument parsers name every field. `None` leaves a setting open.
+        names_all = given.keys() >= defaults.keys()
+        asked = {
+            name: value for name, value in given.items() if value != defaults[name] or not (names_all or value is None)
+        }
+        return asked | {name: getattr(self, name) for name in defaults if getattr(self, name) != self._at_first[name]}
+
     def __post_init__(self) -> None:
         self._refuse_unsupported()
         self._check_ranges()
@@ -136,9 +142,7 @@ class MultiAgentGRPOConfig(GRPOConfig):
         if self.use_cpu and self.ddp_backend in (None, "gloo"):
             ranks.join_on_cpu(self.ddp_timeout)
         self._follow_launcher()
-        if self.gradient_checkpointing is None and getattr(self, "activation_checkpointing", None) is None:
-            renamed = hasattr(self, "activation_checkpointing")
-            setattr(self, "activation_checkpointing" if renamed else "gradient_checkpointing", False)
+        self.activation_checkpointing = bool(self.activation_checkpointing or self.gradient_checkpointing)
         if self.eval_episodes == 0:
             self.eval_strategy = "no"
         size = self.per_device_train_batch_size or self.generation_batch_size
@@ -146,7 +150,11 @@ class MultiAgentGRPOConfig(GRPOConfig):
             raise UsageError("each rollout is one optimiser step: set only per_device_train_batch_size")
         if size is not None and size % (self.num_generations or 1):
             raise UsageError(f"per_device_train_batch_size ({size}) must be a multiple of num_generations")
-        # The base classes need numbers, so they validate stand-ins for what is still to be chosen.
+        self._validate_in_base_classes(size)
+        self._at_first = {option.name: copy.copy(getattr(self, option.name)) for option in fields(self)}
+
+    def _validate_in_base_classes(self, size: int | None) -> None:
+        """They need numbers, so they get stand-ins for what is still to be chosen."""
         undecided = {"per_device_train_batch_size": size, "max_steps": self.max_steps, "bf16": self.bf16}
         undecided["num_generations"] = self.num_generations
         undecided |= {"fsdp": self.fsdp, "fsdp_config": None}
@@ -178,10 +186,10 @@ class MultiAgentGRPOConfig(GRPOConfig):
         self.fp16: bool = self.fp16 or precision == "fp16"
 
     def _refuse_unsupported(self) -> None:
-        inherited = {option.name for option in fields(TrainingArguments)}
-        refused = ({option.name for option in fields(GRPOConfig)} - inherited - _HONOURED) | _REFUSED_TRAINING_ARGUMENTS
+        inherited = {option.name for option in fields(GRPOConfig)}
         for option in fields(self):
-            if option.name in refused and option.default is not MISSING:
+            # An option that a later TRL adds has no part, and is refused too.
+            if option.name in inherited and part_of(option.name) in (REFUSED, None) and option.default is not MISSING:
                 value = getattr(self, option.name)
                 # The base classes turn some defaults into other empty values, and `replace` passes those back in.
                 unset = value == option.default or (not value and option.default in (None, "auto"))
@@ -201,6 +209,8 @@ class MultiAgentGRPOConfig(GRPOConfig):
                 raise UsageError(f"{name} must be at least {bound}, not {value}")
         if self.weights not in (None, *_WEIGHTS):
             raise unknown("weights", self.weights, _WEIGHTS)
+        if self.warm_start_teacher not in PLAYERS:
+            raise unknown("teacher", self.warm_start_teacher, PLAYERS)
         if self.eval_split not in ("test", "validation"):
             raise unknown("eval_split", self.eval_split, ("test", "validation"))
         if (self.importance_cap is not None or self.rollout_server) and self.num_iterations > 1:
@@ -216,3 +226,13 @@ class MultiAgentGRPOConfig(GRPOConfig):
             # A checkpoint between two uses of one rollout could not be resumed exactly.
             if self.num_iterations > 1 and (getattr(self, name) or 0) % self.num_iterations:
                 raise UsageError(f"{name} must be a multiple of num_iterations ({self.num_iterations})")
+
+
+def settings_to_resume(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that start again the run whose `config.json` holds `config`."""
+    settings = config.get("asked")
+    if settings is None:  # format 1 has only the resolved settings
+        defaults = storable(MultiAgentGRPOConfig().to_dict())
+        settings = {name: value for name, value in config["args"].items() if value != defaults.get(name, value)}
+    of_the_machine = ("use_cpu", "dataloader_pin_memory", "do_eval", "ray_address")
+    return {name: value for name, value in settings.items() if name not in of_the_machine}

@@ -10,12 +10,10 @@ from peft import LoraConfig, PeftModel, get_peft_model, load_peft_weights, set_p
 
 from marl_agents.local.models import cast_weights, load_model
 from marl_envs import UsageError
+from marl_trainers.models.loading import Base
+from marl_trainers.settings.plan import Part
 
 _SHARED = "shared"
-
-
-def lora_config(rank: int) -> LoraConfig:
-    return LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
 
 
 class Weights:
@@ -45,6 +43,7 @@ class Weights:
         self._at_start: list[torch.Tensor] = []
 
     def of(self, role: str) -> "Weights":
+        """The weights that hold `role`: these, for every role."""
         return self
 
     @contextmanager
@@ -142,3 +141,20 @@ class SeparateWeights:
     def load(self, folder: Path) -> None:
         for role, weights in self._by_role.items():
             weights.load(folder / role)
+
+
+def make_weights(bases: Sequence[Base], start: Part, peft_config: Any, dtype: torch.dtype) -> Weights | SeparateWeights:
+    """The weights of `bases`, shared among the roles as the plan's `start` says, computing in `dtype`."""
+    if start.weights == "separate":
+        if peft_config is not None:
+            raise UsageError("a peft_config goes with weights=lora or weights=shared, not with separate models")
+        models = {role: model for base in bases for role, model in base.copies().items()}
+        return SeparateWeights({role: Weights(model, [role], None, False, dtype) for role, model in models.items()})
+    if len(bases) > 1:
+        raise UsageError(f"roles with different models need weights=separate, not {start.weights}")
+    if peft_config is None and start.weights == "lora":
+        rank = start.lora_rank
+        peft_config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(start.seed)
+        return Weights(bases[0].model, bases[0].roles, peft_config, start.weights == "lora", dtype)

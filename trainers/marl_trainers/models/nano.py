@@ -9,7 +9,6 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from marl_agents import Episode
 
-NAME = "nano"
 _END, _PAD = "<|end|>", "<|pad|>"
 _CONTROL = (_PAD, _END, "<|system|>", "<|user|>", "<|assistant|>")
 _TEMPLATE = (

@@ -1,9 +1,9 @@
 """Keeping the tasks that a run trains on apart from those it is scored on."""
 
+import hashlib
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from marl_envs import DataError, GameEnv, Task, UsageError
@@ -23,19 +23,14 @@ class Holdout:
     dropped: int
     """Training tasks left out because a held-out set has them too."""
 
-
-def name_sets(eval_data: Mapping[str, Any] | Sequence[str] | str | None) -> dict[str, Any]:
-    """Sets given without names are named after their file, or their folder if the file is just `test`."""
-    if isinstance(eval_data, Mapping):
-        return dict(eval_data)
-    named: dict[str, Any] = {}
-    for source in [eval_data] if isinstance(eval_data, str | Path) else eval_data or ():
-        if not isinstance(source, str | Path):
-            raise UsageError('give evaluation data in memory a name: eval_data={"name": data}')
-        path = Path(source)
-        name = path.resolve().parent.name if path.stem == "test" else path.stem
-        named[str(source) if name in named else name] = source
-    return named
+    @property
+    def digest(self) -> str:
+        """Of the loaded tasks. It changes when a file does, and is the same wherever the file is."""
+        digest = hashlib.sha256()
+        for env in (self.train, self.validation, *self.tests.values()):
+            if env is not None and env.options["data"] is not None:
+                digest.update(repr([(task.question, task.answer) for task in env.tasks]).encode())
+        return digest.hexdigest()[:16]
 
 
 def hold_out(env: GameEnv, eval_data: Mapping[str, Any]) -> Holdout:

@@ -14,6 +14,8 @@ from marl_trainers.signals import Models, Signal
 
 @dataclass(frozen=True)
 class Example:
+    """A turn to train."""
+
     turn: Turn
     advantage: float
     weight: float
@@ -24,12 +26,12 @@ def measured(groups: Sequence[Group], signals: Mapping[str, Signal], models: Mod
     """The groups, each with its signals."""
     found: list[dict[str, np.ndarray]] = [{} for _ in groups]
     for name, signal in signals.items() if groups else ():
-        values = [np.asarray(own, dtype=float) for own in signal.measure(groups, models)]
-        if [own.shape for own in values] != [(len(group.turns),) for group in groups]:
+        by_group = [np.asarray(values, dtype=float) for values in signal.measure(groups, models)]
+        if [values.shape for values in by_group] != [(len(group.turns),) for group in groups]:
             raise UsageError(f"the signal {name} must give, for each group, one number for each of its turns")
-        for own, value in zip(found, values, strict=True):
-            own[name] = value
-    return [replace(group, signals=own) if own else group for group, own in zip(groups, found, strict=True)]
+        for by_name, values in zip(found, by_group, strict=True):
+            by_name[name] = values
+    return [replace(group, signals=by_name) if by_name else group for group, by_name in zip(groups, found, strict=True)]
 
 
 def _per_turn(part: Callable[[Group], ArrayLike], group: Group, name: str) -> np.ndarray:

@@ -5,7 +5,7 @@ over `training_step`, and hands TRL's loss one flat row of tokens at a time, wit
 """
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,10 @@ from transformers import PrinterCallback, ProgressCallback, Trainer
 from trl import GRPOTrainer
 from trl.trainer.utils import disable_dropout_in_model
 
-from marl_trainers import ranks
-from marl_trainers.batches import Example
-from marl_trainers.config import MultiAgentGRPOConfig
-from marl_trainers.sharding import Shards
+from marl_trainers.distributed import ranks
+from marl_trainers.distributed.sharding import Shards
+from marl_trainers.settings.config import MultiAgentGRPOConfig
+from marl_trainers.step.update import Tokens
 
 
 def _unused_reward(**_: Any) -> list[float]:
@@ -46,21 +46,23 @@ class _Alone:
 
 
 class TRLBridge(GRPOTrainer):
+    """TRL's trainer without its rollouts. A subclass writes `training_step`, `_keep_checkpoint` and `_save_weights`."""
+
     def __init__(self, model: Any, tokenizer: Any, args: MultiAgentGRPOConfig, **kwargs: Any) -> None:
         rows = Dataset.from_dict({"prompt": [""]})
         # With a KL term TRL would load the bare base as its reference. Ours is the warm-started policy.
-        own = copy.copy(args)
-        own.beta, own.model_init_kwargs, own.generation_batch_size = 0.0, None, args.per_device_train_batch_size
-        own.generation_batch_size *= args.world_size
+        stock = copy.copy(args)
+        stock.beta, stock.model_init_kwargs, stock.generation_batch_size = 0.0, None, args.per_device_train_batch_size
+        stock.generation_batch_size *= args.world_size
         first, *others = getattr(model, "members", [model])
-        own.fsdp = None  # `Shards` does it: the stock wrapping would run collectives in every pass
+        stock.fsdp = None  # `Shards` does it: the stock wrapping would run collectives in every pass
         with patch_environment(accelerate_use_fsdp="false"):
-            super().__init__(first, _unused_reward, own, rows, rows, tokenizer, **kwargs)
+            super().__init__(first, _unused_reward, stock, rows, rows, tokenizer, **kwargs)
         for other in others:
-            disable_dropout_in_model(other.to(own.device))
+            disable_dropout_in_model(other.to(stock.device))
         self.model = self.model_wrapped = model
-        self.beta = own.beta = args.beta
-        own.model_init_kwargs, own.generation_batch_size, own.fsdp = args.model_init_kwargs, None, args.fsdp
+        self.beta = stock.beta = args.beta
+        stock.model_init_kwargs, stock.generation_batch_size, stock.fsdp = args.model_init_kwargs, None, args.fsdp
         self.current_gradient_accumulation_steps = 1
         self._staging: Path | None = None
         self._shards: Shards | None = None
@@ -114,54 +116,31 @@ class TRLBridge(GRPOTrainer):
         else:
             super()._load_optimizer_and_scheduler(checkpoint)
 
-    def clipped_loss(
-        self,
-        examples: Sequence[Example],
-        logprobs: torch.Tensor,
-        entropies: torch.Tensor,
-        reference: torch.Tensor | None,
-        turn_ratio: bool,
-    ) -> torch.Tensor:
-        """These examples' part of the batch's loss. The tensors are (tokens,), example after example."""
-        device = logprobs.device
-        lengths = torch.tensor([len(example.turn.token_ids) for example in examples], device=device)
-        owner = torch.repeat_interleave(lengths)
-        old = torch.tensor([value for example in examples for value in example.turn.logprobs], device=device)
-        weights = (torch.tensor([example.weight for example in examples], device=device) / lengths)[owner]
-        if (cap := self.args.importance_cap) is not None:
-            # The gap to the sampler becomes a fixed weight, and the clipped ratio starts from the present weights.
-            ratios = (logprobs.detach() - old).exp()
-            self.record(
-                {"importance/mean": ratios.mean().item(), "importance/capped": (ratios > cap).float().mean().item()}
-            )
-            weights, old = weights * ratios.clamp(min=1e-12, max=cap), logprobs.detach()
-        elif turn_ratio:
-            # Every token gets its turn's mean log-ratio. TRL's own `sequence` level is wrong with fractional masks.
-            means = torch.zeros(len(examples), device=device).index_add(0, owner, logprobs.detach() - old) / lengths
-            old = logprobs.detach() - means[owner]
+    def trl_loss(self, tokens: Tokens) -> torch.Tensor:
+        """The part of the batch's loss that these `tokens` make, as a scalar."""
         # TRL clamps both the mask's sum and the divisor to at least 1, so both are scaled up.
-        scale = len(weights) / weights.sum().clamp(max=1.0)
-        ids = torch.zeros(1, len(weights), dtype=torch.long, device=device)
+        scale = len(tokens.weights) / tokens.weights.sum().clamp(max=1.0)
+        ids_1T = torch.zeros_like(tokens.weights, dtype=torch.long)[None]
         inputs = {
-            "prompt_ids": ids[:, :0],
-            "prompt_mask": ids[:, :0],
-            "completion_ids": ids,
-            "completion_mask": torch.ones_like(ids),
-            "tool_mask": (weights * scale)[None],
+            "prompt_ids": ids_1T[:, :0],
+            "prompt_mask": ids_1T[:, :0],
+            "completion_ids": ids_1T,
+            "completion_mask": torch.ones_like(ids_1T),
+            "tool_mask": (tokens.weights * scale)[None],
             "num_items_in_batch": scale,
-            "advantages": torch.tensor([example.advantage for example in examples], device=device)[owner][None],
-            "old_per_token_logps": old[None],
-            "ref_per_token_logps": None if reference is None else reference[None],
+            "advantages": tokens.advantages[None],
+            "old_per_token_logps": tokens.old_logprobs[None],
+            "ref_per_token_logps": None if tokens.reference_logprobs is None else tokens.reference_logprobs[None],
         }
         shared: Any = self.accelerator  # type: ignore[has-type]
         self.accelerator = _Alone(shared)
         try:
-            return self.compute_loss((logprobs[None], entropies[None]), inputs)
+            return self.compute_loss((tokens.logprobs[None], tokens.entropies[None]), inputs)
         finally:
             self.accelerator = shared
 
     def _get_per_token_logps_and_entropies(self, model: Any, *args: Any, **kwargs: Any) -> tuple[Any, Any, None]:
-        logprobs, entropies = model  # `clipped_loss` passes the finished forward pass in the model's place
+        logprobs, entropies = model  # `trl_loss` passes the finished forward pass in the model's place
         return logprobs, entropies, None
 
     def _get_output_dir(self, trial: Any) -> str:
@@ -182,13 +161,10 @@ class TRLBridge(GRPOTrainer):
         self._save_weights(Path(output_dir or self.args.output_dir))
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        self._load_weights(Path(resume_from_checkpoint))
+        """The subclass has loaded the weights already."""
 
     def _keep_checkpoint(self) -> None:
         raise NotImplementedError
 
     def _save_weights(self, folder: Path) -> None:
-        raise NotImplementedError
-
-    def _load_weights(self, folder: Path) -> None:
         raise NotImplementedError

@@ -19,8 +19,9 @@ from marl_agents.server import MALFORMED, client_options
 from marl_agents.specs import make_sampling
 from marl_agents.token_server import PLAIN_SAMPLING, TokenPolicy
 from marl_envs import UsageError
-from marl_trainers import ranks
-from marl_trainers.roster import Roster
+from marl_trainers.distributed import ranks
+from marl_trainers.models.roster import Roster
+from marl_trainers.settings.plan import Part
 
 _CONCURRENCY = 256
 _COMPARED_TURNS = 16
@@ -31,15 +32,16 @@ _TOP_TOKENS = 5
 class RolloutServer:
     """Trained and frozen roles play on the server, each with its own adapter. The server holds the base."""
 
-    def __init__(self, url: str, roster: Roster) -> None:
+    def __init__(self, roster: Roster, place: Part) -> None:
         if not roster.weights.adapters:
             raise UsageError("rollout_server reloads adapters and cannot take full weights; set weights=lora")
         if roster.bases[0].is_nano:
             raise UsageError("rollout_server cannot hold a nano made on the spot; give it and the run one model folder")
-        self._url, self._roster = url, roster
+        url = place.rollout_server
+        self._url, self._roster, self._place = url, roster, place
         self._policies: dict[str, TokenPolicy] = {}
         for role, local in roster.local.items():
-            sampling = make_sampling(asdict(local.sampling) | {"concurrency": _CONCURRENCY} | roster.args.server_kwargs)
+            sampling = make_sampling(asdict(local.sampling) | {"concurrency": _CONCURRENCY} | place.server_kwargs)
             self._policies[role] = TokenPolicy(local, url, sampling)
         self._client = openai.OpenAI(**client_options(url, sampling))
 
@@ -60,9 +62,7 @@ class RolloutServer:
         """Every role's policy, on the weights as they are now. Afterwards the server is as it was before."""
         roster = self._roster
         with ExitStack() as stack:
-            with ranks.together():
-                names = self._load(stack) if ranks.rank() == 0 else {}
-            for role, name in ranks.gathered(names)[0].items():
+            for role, name in ranks.from_first(lambda: self._load(stack)).items():
                 self._policies[role].model, self._policies[role].version = name, roster.local[role].version
             yield roster.sampled | remembering(self._policies, roster.memories)
 
@@ -70,15 +70,15 @@ class RolloutServer:
         """Importance weights mend another engine's rounding. They must not hide another model."""
         turns = {turn.id: turn for episode in episodes for turn in episode.turns}.values()
         for role, local in self._roster.local.items():
-            own = [turn for turn in turns if turn.role == role][:_COMPARED_TURNS]
-            if not own or not local.sampling.temperature:
+            compared = [turn for turn in turns if turn.role == role][:_COMPARED_TURNS]
+            if not compared or not local.sampling.temperature:
                 continue
+            scorer = Scorer(local.model, local.sampling.temperature, self._place.micro_batch_tokens)
             with local.in_use():
-                ours = Scorer(local.model, local.sampling.temperature, self._roster.args.micro_batch_tokens).logprobs(
-                    own
-                )
-            pairs = zip((v for row in ours for v in row.tolist()), (v for t in own for v in t.logprobs), strict=True)
-            if (gap := fmean(abs(a - b) for a, b in pairs)) > _MAX_GAP:
+                ours = [value for row in scorer.logprobs(compared) for value in row.tolist()]
+            theirs = [value for turn in compared for value in turn.logprobs]
+            gap = fmean(abs(a - b) for a, b in zip(ours, theirs, strict=True))
+            if gap > _MAX_GAP:
                 raise UsageError(
                     f"the log-probabilities of {role} from {self._url} are {gap:.2f} a token from the trainer's; "
                     "serve the model that is trained, with --logprobs-mode processed_logprobs"
@@ -87,7 +87,7 @@ class RolloutServer:
     def _load(self, stack: ExitStack) -> dict[str, str]:
         """The name of each role's adapter. Names and paths are never reused, since they key the prefix cache."""
         roster, tag = self._roster, uuid.uuid4().hex[:12]
-        folder = Path(roster.args.output_dir).resolve() / f".partial-served-{tag}"  # a resume clears what a kill left
+        folder = Path(self._place.output_dir).resolve() / f".partial-served-{tag}"  # a resume clears what a kill left
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         names: dict[str, str] = {}
         for role in roster.local:
@@ -126,8 +126,8 @@ class RolloutServer:
         body = {"model": policy.model, "prompt": prompt, "max_tokens": 1, "logprobs": _TOP_TOKENS, **PLAIN_SAMPLING}
         for temperature in (1.0, 2.0):
             with self._asking("give log-probabilities"):
-                own = body | {"temperature": temperature, "return_tokens_as_token_ids": True}
-                response: Any = self._client.post("/completions", body=own, cast_to=object)
+                heated = body | {"temperature": temperature, "return_tokens_as_token_ids": True}
+                response: Any = self._client.post("/completions", body=heated, cast_to=object)
                 top = sorted(response["choices"][0]["logprobs"]["top_logprobs"][0].values())
                 spreads.append(top[-1] - top[-_TOP_TOKENS])
         if spreads[1] > 0.75 * spreads[0]:

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -16,10 +16,12 @@ T = TypeVar("T")
 
 
 def rank() -> int:
+    """This process's number. The first, 0, warm-starts, scores and keeps the run folder."""
     return dist.get_rank() if dist.is_initialized() else 0
 
 
 def count() -> int:
+    """The number of processes."""
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
@@ -57,13 +59,20 @@ def together() -> Iterator[None]:
         raise UsageError(mistake)
 
 
+def from_first(work: Callable[[], T]) -> T:
+    """The result of `work`, which only the first process does."""
+    with together():
+        result: Any = work() if rank() == 0 else None
+    return gathered(result)[0]
+
+
 def with_gradients(parameters: Sequence[torch.nn.Parameter]) -> Iterator[torch.nn.Parameter]:
     """Those that any process has a gradient for, each with one here too. The optimiser leaves the others alone."""
     used = map(any, zip(*gathered([parameter.grad is not None for parameter in parameters]), strict=True))
     for parameter, anywhere in zip(parameters, used, strict=True):
         if anywhere:
-            own = parameter.grad
-            parameter.grad = torch.zeros_like(parameter, dtype=torch.float32) if own is None else own.contiguous()
+            grad = parameter.grad
+            parameter.grad = torch.zeros_like(parameter, dtype=torch.float32) if grad is None else grad.contiguous()
             yield parameter
 
 

@@ -4,6 +4,7 @@ FSDP's own hooks gather and scatter in every pass, but processes here make unequ
 makes one a token. So each process keeps a whole copy to compute with, and the collectives run once a step.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,34 +12,19 @@ import torch
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Shard, distribute_tensor
 
-from marl_envs import UsageError
-from marl_trainers import ranks
-from marl_trainers.roster import Roster
-
-
-def check_shardable(roster: Roster, optimizers: Any) -> None:
-    args = roster.args
-    for mistaken, why in [
-        (ranks.count() == 1, "needs several processes; start them with torchrun or accelerate launch"),
-        (roster.weights.adapters, "shards only trained weights, so it would save nothing with adapters"),
-        (args.fp16, "does not go with fp16; use bf16"),
-        (any(optimizers), "makes its own optimiser; choose it with optim"),
-        (args.optim not in ("adamw_torch", "adamw_torch_fused", "sgd"), "needs optim to be torch's AdamW or sgd"),
-    ]:
-        if mistaken:
-            raise UsageError(f"fsdp {why}")
+from marl_trainers.distributed import ranks
 
 
 class Shards:
-    """Takes the float32 weights of a roster, and leaves it copies in the precision that it computes in."""
+    """Takes float32 `parameters` as its masters, and leaves copies in `dtype`, which the forward pass computes in."""
 
-    def __init__(self, roster: Roster) -> None:
-        self._mesh = init_device_mesh(roster.args.device.type, (ranks.count(),))
+    def __init__(self, parameters: Sequence[torch.nn.Parameter], dtype: torch.dtype) -> None:
+        self._mesh = init_device_mesh(parameters[0].device.type, (ranks.count(),))
         self._masters: dict[torch.nn.Parameter, Any] = {}
-        for whole in roster.weights.trained:
+        for whole in parameters:
             piece = distribute_tensor(whole.detach(), self._mesh, [Shard(0)], src_data_rank=None)
             self._masters[whole] = torch.nn.Parameter(piece.clone())
-            whole.data = whole.data.to(roster.weights.of(roster.trained[0]).dtype)
+            whole.data = whole.data.to(dtype)
             whole.grad_dtype = torch.float32  # many passes add to it
         self.masters = list(self._masters.values())
 
@@ -62,6 +48,7 @@ class Shards:
 
     @torch.no_grad()
     def load(self, folder: Path, **parts: Any) -> None:
+        """Read what `save` wrote."""
         states = torch.load(_file(folder), map_location=self.masters[0].device, weights_only=True)
         for master, piece in zip(self.masters, states["masters"], strict=True):
             master.to_local().copy_(piece)

@@ -1,0 +1,81 @@
+"""Who plays each role in a run."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from marl_agents import Policy
+from marl_agents.local.policy import LocalPolicy
+from marl_agents.memory import Memory, MemorySettings, remembering
+from marl_agents.settings import called_with
+from marl_agents.specs import PolicyLoader, Spec, check_roles, make_sampling
+from marl_envs import GameEnv, UsageError
+from marl_trainers.models.loading import Base
+from marl_trainers.models.weights import SeparateWeights, Weights
+from marl_trainers.settings.plan import Plan
+from marl_trainers.settings.request import FROZEN, TRAIN
+from marl_trainers.signals import Models
+
+_SAMPLING = ("temperature", "max_completion_length", "chat_template_kwargs", "context_length")
+
+
+class Roster:
+    """Every role's policy: `sampled` for rollouts and `greedy` for scores. `local` has those on the run's weights."""
+
+    def __init__(
+        self,
+        env: GameEnv,
+        specs: Mapping[str, Spec],
+        bases: Sequence[Base],
+        weights: Weights | SeparateWeights,
+        plan: Plan,
+    ) -> None:
+        check_roles(env, plan.start.roles)
+        self.env, self.specs, self.bases, self.weights = env, specs, bases, weights
+        self._start, self._place = plan.start, plan.place
+        self.trained = [role for role, spec in specs.items() if spec == TRAIN]
+        self.frozen = [role for role, spec in specs.items() if spec == FROZEN]
+        self.tokenizers = {role: base.tokenizer for base in bases for role in base.roles}
+        self.dtype = weights.of(self.trained[0]).dtype
+        self.local = {role: self._local_policy(role, role in self.frozen) for role in self.trained + self.frozen}
+        for role in self.trained:
+            if self.local[role].sampling.temperature == 0:
+                raise UsageError(f"{role} is trained, so it needs a temperature above 0")
+        self.models = Models(self.local, {role: self._local_policy(role, True) for role in self.local})
+        self.memory_settings = called_with(MemorySettings, plan.start.memory_kwargs, "memory setting")
+        self.memories = {role: Memory(self.memory_settings) for role in self.trained if plan.start.memory}
+        self.sampled, self.greedy = (remembering(policies, self.memories) for policies in self._policies())
+
+    def sampling(self, role: str) -> dict[str, Any]:
+        """The fields of `Sampling` for a `role` on the run's weights."""
+        shared = {name: self._start[name] for name in _SAMPLING}
+        shared["chat_template_kwargs"] = shared["chat_template_kwargs"] or {}
+        return shared | self._start.roles.get(role, {})
+
+    def remember_start(self) -> None:
+        """Keep a copy of the trained weights as they are now, where RL begins."""
+        for weights in {self.weights.of(role) for role in self.trained}:
+            weights.remember_start()
+
+    def _policies(self) -> tuple[dict[str, Policy], dict[str, Policy]]:
+        sampled: dict[str, Policy] = dict(self.local)
+        greedy: dict[str, Policy] = {r: self._local_policy(r, r in self.frozen, temperature=0) for r in self.local}
+        loader = PolicyLoader(self.env)
+        for role, spec in self.specs.items():
+            if role not in self.local:
+                settings = self._place.server_kwargs | self._start.roles.get(role, {})
+                sampled[role] = loader.load(spec, role, {"temperature": self._start.temperature} | settings)
+                greedy[role] = loader.load(spec, role, settings | {"temperature": 0})
+        return sampled, greedy
+
+    def _local_policy(self, role: str, at_start: bool, **changes: Any) -> LocalPolicy:
+        weights, sampling = self.weights.of(role), make_sampling(self.sampling(role) | changes)
+        activate = partial(_playing, weights, role, at_start)
+        return LocalPolicy(weights.model, self.tokenizers[role], sampling, activate, self._place.micro_batch_tokens)
+
+
+@contextmanager
+def _playing(weights: Weights, role: str, at_start: bool) -> Iterator[None]:
+    with weights.use(role, at_start=at_start), weights.autocast():
+        yield

@@ -1,0 +1,149 @@
+"""What comes before and after RL, in order: the checks, the base's scores, the warm start, and the final scores."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from marl_agents.teams import checkpoints, write_json
+from marl_envs import UsageError
+from marl_envs.cache import staged
+from marl_trainers.distributed import ranks
+from marl_trainers.folder import RunFolder, read_progress, step_of
+from marl_trainers.models.saving import load_start, save_start, save_team
+from marl_trainers.models.serving import RolloutServer
+from marl_trainers.run.scoring import Scoring
+from marl_trainers.run.setup import Run
+from marl_trainers.run.starts import start_key
+from marl_trainers.run.warm_start import warm_start
+from marl_trainers.settings.plan import Plan
+
+
+class Stages:
+    """The first process scores, warm-starts and keeps the folder of the `run`. The others wait for it."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._folder, self.scoring = run, run.folder, Scoring(run)
+        self._began = time.monotonic()
+
+    @contextmanager
+    def begun(self, resume: str | bool | None, server: RolloutServer | None = None) -> Iterator[Path | None]:
+        """Hold the run folder, with the weights at which RL begins. Gives the checkpoint to `resume` from, if any."""
+        folder, roster = self._folder, self._run.roster
+        ranks.from_first(lambda: self._check_folder(resume))
+        if server is not None:
+            server.check()
+        with ExitStack() as lock:
+            checkpoint, fresh = ranks.from_first(lambda: self._open(resume, lock))
+            if not all(ranks.gathered(folder.start.is_dir())):
+                raise UsageError(f"every process must see the run folder {folder.path}; put it on a shared file system")
+            if not fresh or ranks.rank() > 0:
+                load_start(roster, folder)
+            if roster.frozen and self._run.plan.start.weights == "shared":  # weights of its own would need no copy
+                roster.remember_start()
+            yield checkpoint
+
+    def finish(self, steps: int, tokens: int) -> dict[str, Any]:
+        """Store and score the weights after this many `steps` and generated `tokens`. Returns `result.json`."""
+        return ranks.from_first(lambda: self._write_result(steps, tokens))
+
+    def prepare_shared_start(self) -> None:
+        """Fill the shared start, unless another run has. If one is doing so, wait for it."""
+        run, shared = self._run, self._run.shared_start
+        if shared is None:
+            raise UsageError("the trainer was given no folder as its start")
+        key = start_key(run.request, run.holdout)
+        with shared.locked(wait=True):
+            if not shared.config.exists():
+                shared.check_unused()
+                shared.write_config(run.config | {"start_key": key})
+            stored = shared.read_config()
+            if (stored.get("start_key"), stored["args"]["seed"]) != (key, run.plan.start.seed):
+                raise UsageError(f"{shared.path} was prepared with other settings; choose another folder as the start")
+            if not shared.start.exists():
+                shared.rewind(None)
+                save_start(run.roster, shared, self._warm_up(shared))
+
+    def _check_folder(self, resume: str | bool | None) -> None:
+        folder = self._folder
+        if not resume:
+            folder.check_unused()
+            if self._run.continues:
+                raise UsageError(f"{folder.path} held a run when this trainer was made; make the trainer again")
+            return
+        stored, now = Plan.of(folder.read_config()).fixed, Plan.of(self._run.config).fixed
+        for name, value in now.items():
+            if stored.get(name, value) != value:
+                raise UsageError(f"cannot resume {folder.path} with {name}={value!r}: it ran with {stored[name]!r}")
+
+    def _open(self, resume: str | bool | None, lock: ExitStack) -> tuple[Path | None, bool]:
+        """The checkpoint to go on from, and whether the start has just been made."""
+        folder = self._folder
+        self.scoring.check_inputs()
+        lock.enter_context(folder.locked())
+        self._check_folder(resume)  # another process may have written meanwhile
+        checkpoint, fresh = self._checkpoint(resume), not folder.start.exists()
+        folder.write_config(self._run.config)
+        folder.rewind(None if fresh else checkpoint or folder.start)
+        if fresh:
+            self._make_start()
+        return checkpoint, fresh
+
+    def _checkpoint(self, resume: str | bool | None) -> Path | None:
+        finished = checkpoints(self._folder.path) if resume else []
+        if resume not in (None, False, True) and Path(str(resume)).resolve() not in map(Path.resolve, finished[-1:]):
+            raise UsageError(
+                f"{resume} is not the latest checkpoint of {self._folder.path}; move later ones away first"
+            )
+        latest = finished[-1] if finished else None
+        if step_of(latest) > self._run.plan.rollouts.max_steps:
+            raise UsageError(f"{self._folder.path} is already at step {step_of(latest)}; ask for more steps")
+        return latest
+
+    def _make_start(self) -> None:
+        run, folder, shared = self._run, self._folder, self._run.shared_start
+        if shared is None:
+            scores = self._warm_up(folder)
+        else:
+            self.prepare_shared_start()
+            load_start(run.roster, shared)
+            scores = read_progress(shared.start)["scores"]
+            for log in shared.logs:
+                if log.exists():
+                    shutil.copyfile(log, folder.path / log.name)
+        validation = self.scoring.validate() if run.plan.place.eval_strategy != "no" else {}
+        if validation:
+            folder.log({"phase": "rl", "step": 0, **{f"eval_{name}": value for name, value in validation.items()}})
+        save_start(run.roster, folder, scores)
+
+    def _warm_up(self, folder: RunFolder) -> dict[str, Any]:
+        """Score the base, warm-start it and score it again, with the logs in `folder`. Returns both scores."""
+        run, warms = self._run, bool(self._run.plan.start.warm_start_steps)
+        scores: dict[str, Any] = {"base": None, "warm_start": None}
+        if run.plan.scoring.score_base or (run.shared_start and not warms):
+            scores["base"] = self.scoring.score("base", folder, sampled=not warms)
+        if warms:
+            warm_start(run.roster, run.plan, folder)
+            scores["warm_start"] = self.scoring.score("warm_start", folder)
+        return scores
+
+    def _write_result(self, steps: int, tokens: int) -> dict[str, Any]:
+        run, folder = self._run, self._folder
+        with staged(folder.final) as final:
+            save_team(run.roster, final, in_run=True)
+        scores = read_progress(folder.start)["scores"]
+        before_rl = scores["warm_start"] or scores["base"]
+        result = {
+            **scores,
+            "final": before_rl if before_rl and not steps else self.scoring.score("final", folder),
+            "revision": run.plan.start.revision,
+            "steps": steps,
+            "generated_tokens": tokens,
+            "train_tasks": len(run.holdout.train.tasks),
+            "dropped_overlap": run.holdout.dropped,
+            "seconds": round(time.monotonic() - self._began, 1),
+        }
+        write_json(folder.result, result)
+        return folder.read_result() or {}

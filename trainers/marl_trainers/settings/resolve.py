@@ -1,0 +1,121 @@
+"""Filling in what the user left open: from a resumed run, then the algorithm's defaults, then the model's size."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, TypedDict
+
+from marl_envs.errors import unknown
+from marl_trainers.settings.config import MultiAgentGRPOConfig
+from marl_trainers.settings.request import Request, merged
+
+logger = logging.getLogger("marl_trainers")
+TINY, SMALL = 10**7, 10**9
+_PRESETS: dict[str, dict[str, Any]] = {
+    "tiny": {
+        "warm_start_steps": 1000, "warm_start_batch_size": 32, "warm_start_learning_rate": 3e-3,
+        "max_steps": 40, "tasks": 32, "learning_rate": 2e-4, "eval_episodes": 500,
+    },
+    "small": {
+        "warm_start_steps": 130, "warm_start_batch_size": 4, "warm_start_learning_rate": 3e-4,
+        "max_steps": 10, "tasks": 8, "learning_rate": 2e-5, "eval_episodes": 100,
+    },
+    # Larger models follow the prompts as they are.
+    "large": {
+        "warm_start_steps": 0, "warm_start_batch_size": 32, "warm_start_learning_rate": 1e-5,
+        "max_steps": 200, "tasks": 32, "learning_rate": 1e-6, "eval_episodes": 500,
+    },
+}  # fmt: skip
+_KEPT_ON_RESUME = (
+    "warm_start_steps", "warm_start_batch_size", "warm_start_learning_rate", "warm_start_recall", "warm_start_teacher",
+    "max_steps", "per_device_train_batch_size", "learning_rate", "eval_episodes", "max_completion_length", "roles",
+)  # fmt: skip
+ENDLESS = 10**6
+"""The steps of a run that something else ends."""
+_ADAPTER_RATE = 5
+_RECALL_SHARE = 0.25
+_SERVER_CAP = 2.0
+_LONG_EPISODE, _MOVE_LIMIT = 128, 512  # tokens
+
+
+class Lengths(TypedDict):
+    """The teacher's play, in tokens: all that is read and written in a mean episode, and each role's longest move."""
+
+    episode: float
+    moves: dict[str, int]
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    """What the presets need to know of the loaded models."""
+
+    count: int
+    parameters: int
+    """Of the largest."""
+    warmed: bool
+    lengths: Callable[[], Lengths] | None
+    """Plays the teacher, so it is called only for a setting that depends on it. `None` if the game has no teacher."""
+
+
+def with_defaults(
+    request: Request, config: type[MultiAgentGRPOConfig], resumed: Mapping[str, Any]
+) -> MultiAgentGRPOConfig:
+    """A `config` of what `request` asks, over what the `resumed` run chose, over the algorithm's defaults."""
+    known = [option.name for option in fields(config)]
+    for name in request.defaults:
+        if name not in known:
+            raise unknown("setting in the algorithm's defaults", name, known)
+    # Defaults and presets may have changed since a run began.
+    kept = {name: value for name, value in resumed.items() if name in request.defaults or name in _KEPT_ON_RESUME}
+    settings = merged(request.defaults | kept, request.asked)
+    _round_for_algorithm(settings, request.asked, "num_generations", "per_device_train_batch_size")
+    settings.setdefault("save_steps", config.save_steps)
+    for name in ("max_steps", "save_steps"):
+        _round_for_algorithm(settings, request.asked, "num_iterations", name)
+    return config(**settings)
+
+
+def _round_for_algorithm(settings: dict[str, Any], asked: Mapping[str, Any], unit: str, name: str) -> None:
+    """A recipe cannot know the algorithms that it will be given, so its numbers give way to their units."""
+    size, value = settings.get(unit), settings.get(name)
+    if unit not in asked and size and value and value >= 1 and value % size:
+        settings[name] = max(1, int(value) // size) * size
+        if name in asked:
+            logger.warning("%s is %d, not %d, to be a multiple of %s (%d)", name, settings[name], value, unit, size)
+
+
+def with_presets(args: MultiAgentGRPOConfig, request: Request, models: ModelFacts) -> MultiAgentGRPOConfig:
+    """A copy of `args` with the settings that are still `None` chosen for these `models`."""
+    adapters = request.peft_config is not None
+    if "weights" not in request.asked and (models.count > 1 or (adapters and args.weights != "shared")):
+        args = replace(args, weights="separate" if models.count > 1 else "lora")
+    size = "tiny" if models.parameters < TINY else "small" if models.parameters < SMALL else "large"
+    preset = _PRESETS[size] | {"warm_start_recall": _RECALL_SHARE if args.memory else 0.0}
+    if models.warmed or models.lengths is None:
+        preset["warm_start_steps"] = 0
+    if size == "tiny" and _has_long_episodes(args, models):  # so that a run still takes minutes
+        preset |= {"warm_start_batch_size": 16, "tasks": 16, "max_steps": 20}
+    preset["per_device_train_batch_size"] = preset.pop("tasks") * args.num_generations
+    preset["max_steps"] = (preset["max_steps"] if args.max_generated_tokens is None else ENDLESS) * args.num_iterations
+    if adapters or args.weights == "lora":
+        preset["learning_rate"] *= _ADAPTER_RATE
+        preset["warm_start_learning_rate"] *= 1 if size == "tiny" else _ADAPTER_RATE
+    if args.rollout_server:
+        preset["importance_cap"] = _SERVER_CAP
+    chosen = {name: value for name, value in preset.items() if getattr(args, name) is None}
+    if args.max_completion_length is None:
+        moves = models.lengths()["moves"] if models.lengths and size != "large" else {}
+        limits = {role: longest + longest // 4 + 4 for role, longest in moves.items()}
+        chosen["max_completion_length"] = max(limits.values(), default=_MOVE_LIMIT)
+        chosen["roles"] = merged({role: {"max_completion_length": limit} for role, limit in limits.items()}, args.roles)
+    return replace(args, **chosen)
+
+
+def _has_long_episodes(args: MultiAgentGRPOConfig, models: ModelFacts) -> bool:
+    """False, without a look, if no open setting depends on it."""
+    matters = (
+        args.per_device_train_batch_size is None
+        or (args.max_steps is None and args.max_generated_tokens is None)
+        or (args.warm_start_batch_size is None and args.warm_start_steps != 0)
+    )
+    return matters and models.lengths is not None and models.lengths()["episode"] > _LONG_EPISODE
