@@ -1,6 +1,8 @@
+import errno
 import io
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -10,14 +12,26 @@ from pathlib import Path
 
 import pytest
 
-from marl_agents import read_episodes
+from marl_agents import read_episodes, write_episodes
+from marl_agents.teams import Member, Team
 from marl_bench.cli import main
-from support import OWN_GAME, SMOL
+from marl_envs import make
+from marl_envs.data.holdout import hold_out
+from support import OWN_GAME, ROOT, SMOL, chat_server
 
 QUICK = [
     *("--set", "warm_start_steps=30", "--set", "warm_start_batch_size=4", "--set", "per_device_train_batch_size=16"),
     *("--set", "eval_episodes=6", "--set", "eval_steps=1"),
 ]
+TIRING = """
+moves = []
+
+def tiring(observation):
+    moves.append(observation)
+    if len(moves) > 512:
+        raise KeyboardInterrupt
+    return "\\\\boxed{1}"
+"""
 
 
 @pytest.fixture
@@ -52,6 +66,78 @@ def test_eval_takes_a_users_file_policy_and_prompt(marl):
     Path("mine.csv").write_text("Question;Answer\nOne?;1\nTwo?;2\n", encoding="utf-8")
     arguments = ["--policy", "expert", "--policy", "reasoner=mine.py:echo", "--env-arg", "prompts.reasoner=\\boxed{2}"]
     assert "50.0%" in marl("eval", "math_hier-v0", "--data", "mine.csv", *arguments)[1]
+
+
+def test_eval_keeps_the_episodes_that_ended_before_it_was_stopped(marl):
+    Path("mine.py").write_text(TIRING, encoding="utf-8")
+    status, _, err = marl(
+        "eval", "math_hier-v0", "--solo", "--policy", "mine.py:tiring", "--episodes", 600, "--out", "e.jsonl"
+    )
+    assert status == 130 and "keeps the 512 episodes" in err and len(list(read_episodes("e.jsonl"))) == 512
+
+
+def test_a_full_disk_costs_neither_the_score_nor_the_episodes_that_fit(marl, monkeypatch):
+    def cramped(path, episodes):
+        write_episodes(path, episodes)
+        if path.stat().st_size > 20_000:
+            os.truncate(path, 20_000)
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("marl_bench.cli.evaluating.write_episodes", cramped)
+    status, out, err = marl("eval", "math_hier-v0", "--policy", "expert", "--episodes", 30, "--out", "e.jsonl")
+    kept = len(list(read_episodes("e.jsonl")))
+    assert status == 2 and "100.0%" in out and "in 30 episodes" in out and os.listdir() == ["e.jsonl"]
+    assert kept and err.endswith(f"error: e.jsonl holds only {kept} of 30 episodes: No space left on device\n")
+
+
+def test_an_outage_is_no_score_and_its_message_shows_no_password(marl):
+    with chat_server(lambda _: (503, {"error": {"message": "down"}})) as spec:
+        policy = spec.replace("//", "//me:made-up-4711@")
+        status, out, err = marl("eval", "math_hier-v0", "--policy", policy, "--episodes", 2, "--set", "retries=0")
+    assert status == 2 and "no episode could be scored" in err and "made-up-4711" not in out + err
+    assert "made-up-4711" not in marl("eval", "math_hier-v0", "--policy", policy, "--policy", policy)[2]
+
+
+def stored_team(folder, env_id, roles, **options):
+    """A run of the first release, which has no list of its training tasks. Scripts stand in for its weights."""
+    Path(folder, "final").mkdir(parents=True)
+    Team(Path(folder, "final"), env_id, options, dict.fromkeys(roles, Member(policy="expert"))).save()
+
+
+def test_eval_of_a_run_leaves_out_what_it_trained_on_wherever_that_is_now(marl):
+    rows = "Aufgabe,answer\n" + "".join(f"{n} + 1,{n + 1}\n" for n in range(60))
+    Path("sums.csv").write_text(rows, encoding="utf-8")
+    Path("copy.csv").write_text(rows.replace("Aufgabe", "question"), encoding="utf-8")
+    options = {"data": "sums.csv", "solo": True, "columns": {"question": "Aufgabe"}}
+    stored_team("run", "math_hier-v0", ["solo"], **options)
+    trained = {task.id for task in hold_out(make("math_hier-v0", **options), {}, rule=1).train.tasks}
+
+    def played(data):
+        assert marl("eval", "math_hier-v0", "--policy", "run", "--data", data, "--out", f"{data}.jsonl")[0] == 0
+        return {episode.task_id for episode in read_episodes(f"{data}.jsonl")}
+
+    unseen = {str(n) for n in range(60)} - trained
+    assert trained and played("sums.csv") == played("copy.csv") == unseen
+    Path("sums.csv").rename("run/sums.csv")
+    assert played("run/sums.csv") == unseen
+
+
+def test_eval_of_a_run_trained_on_a_file_keeps_its_options(marl):
+    Path("pages.jsonl").write_text('{"id": "a", "text": "Ida."}', encoding="utf-8")
+    for name in ("asked", "other"):
+        rows = [{"question": f"Who is {name} {n}?", "answer": "Ida"} for n in range(30)]
+        Path(f"{name}.json").write_text(json.dumps(rows), encoding="utf-8")
+    stored_team("run", "deep_research-v0", ["lead", "browser"], data="asked.json", corpus="pages.jsonl", browsers=2)
+    for data in (("--data", "other.json"), ()):
+        out = marl("eval", "deep_research-v0", "--policy", "run", "--episodes", 1, "--json", *data)[1]
+        assert sorted(json.loads(out)["rewards"]) == ["browser_0", "browser_1", "lead_0"]
+
+
+def test_report_prints_its_verdicts_as_json_and_writes_nothing(marl):
+    shutil.copytree(ROOT / "benchmarks/results/nano/cells/team", "out/cells/team")
+    status, out, _ = marl("report", "out", "--json")
+    found = {(row["method"], row["measure"]) for row in json.loads(out)["verdicts"]}
+    assert status == 0 and {("solo", "area"), ("solo", "final")} <= found and os.listdir("out") == ["cells"]
 
 
 def test_play_shows_the_view_takes_moves_and_leaves_markup_alone(marl):

@@ -135,7 +135,7 @@ def audit_lazy(
         from marl_bench.audits.reliance import reliance_rows
 
         read = episodes[:_READ_EPISODES]
-        tables["How much the next step leans on a role's step, in nats a token"] = reliance_rows(read, models)
+        tables["How much the next step leans on a role's step, in nats per token"] = reliance_rows(read, models)
         notes.append(f"Influence and KL come from the first {len(read)} episodes.")
     else:
         notes.append("No local model plays, so there is no influence or KL.")

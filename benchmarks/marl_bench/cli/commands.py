@@ -93,7 +93,8 @@ def eval_command(
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Measure success, with a 95% interval. Models are greedy unless a temperature is set."""
-    from marl_bench.cli.playing import Match, run_evaluation
+    from marl_bench.cli.evaluating import run_evaluation
+    from marl_bench.cli.playing import Match
 
     match = Match(env, policy or [], data, split, level, solo, env_arg or [], settings or [])
     run_evaluation(match, episodes, seed, out, as_json)

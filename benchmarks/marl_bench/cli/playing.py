@@ -1,21 +1,18 @@
-"""`marl play` and `marl eval`."""
+"""An environment and its players as the flags give them, and `marl play`."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import marl_envs
-from marl_agents import Policy, evaluate, load_policies, rollout, write_episodes
+from marl_agents import Policy, load_policies, rollout
 from marl_agents.teams import find_team
 from marl_bench.cli import display
 from marl_bench.cli.flags import assignments, by_name
+from marl_bench.runner import trained
 from marl_bench.runner.requests import ALL_ROLES, merged
 from marl_envs import GameEnv, UsageError
 from marl_envs.core.state import role_of
-
-_GENERATED_EPISODES = 200
 
 
 @dataclass(frozen=True)
@@ -32,14 +29,15 @@ class Match:
     settings: Sequence[str]
 
     def make_env(self) -> GameEnv:
-        # A trained team only makes sense with the prompts and rules that it was trained on.
-        teams = filter(None, map(find_team, by_name(self.policies).values()))
-        trained = next((team.options for team in teams if team.env_id == self.env_id), {})
-        # A game's own options may describe the data, such as its corpus, and the data is not inherited.
-        kept = ("level", "solo", "max_turns", "prompts") if "data" in trained else trained.keys() - {"split"}
-        inherited = {name: value for name, value in trained.items() if name in kept}
+        """With a trained team's options. Unless the split is `train`, what the team trained on is left out."""
+        found = map(find_team, by_name(self.policies).values())
+        teams = [team for team in found if team is not None]
         flags = {"data": self.data, "split": self.split, "level": self.level, "solo": self.solo or None}
-        return marl_envs.make(self.env_id, **merged(merged(inherited, flags), assignments(self.env_args), True))
+        given = merged(merged({}, flags), assignments(self.env_args), keep_none=True)
+        same_game = [team for team in teams if team.env_id == self.env_id]
+        inherited = trained.options_for(same_game[0], given.get("data")) if same_game else {}
+        env = marl_envs.make(self.env_id, **merged(inherited, given, keep_none=True))
+        return env if env.options["split"] == "train" else trained.held_out(env, teams)
 
     def load_policies(self, env: GameEnv, more: Mapping[str, str]) -> dict[str, Policy]:
         specs = {**more, **by_name(self.policies)}
@@ -60,23 +58,3 @@ def play_by_hand(match: Match, role: str | None, seed: int | None) -> None:
     except EOFError:
         raise UsageError("the input ended before the episode did") from None
     display.show_ending(episode)
-
-
-def run_evaluation(match: Match, episodes: int | None, seed: int, out: Path | None, as_json: bool) -> None:
-    env = match.make_env()
-    if not match.policies:
-        raise UsageError("name who plays with --policy, such as --policy expert")
-    if out is not None and (out.exists() or not out.parent.is_dir()):
-        raise UsageError(f"{out} exists already" if out.exists() else f"{out.parent}: no such folder")
-    if episodes is None and env.options["data"] is None:
-        episodes = _GENERATED_EPISODES
-    evaluation = evaluate(env, match.load_policies(env, {}), episodes, seed=seed, label="evaluating")
-    if out is not None:
-        write_episodes(out, evaluation.episodes)
-    summary = {**evaluation.summary(), "skipped_records": len(env.tasks.skipped)}
-    if as_json:
-        print(json.dumps(summary))
-    else:
-        display.show_evaluation(summary)
-    if faults := [episode.fault for episode in evaluation.episodes if episode.fault]:
-        display.note(f"{len(faults)} episodes were not scored; the first fault: {faults[0]}")

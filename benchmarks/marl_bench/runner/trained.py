@@ -1,0 +1,60 @@
+"""Playing a trained team again: with the options that it was trained with, and on tasks that it has not seen."""
+
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import marl_envs
+from marl_agents.teams import Team
+from marl_envs import DataError, GameEnv
+from marl_envs.data.holdout import fingerprints, hold_out, without_trained
+from marl_trainers.folder import RunFolder
+
+logger = logging.getLogger("marl_envs")
+
+
+def options_for(team: Team, data: Any) -> dict[str, Any]:
+    """The options of `make` with which the `team` was trained, as far as they suit the `data` that it now plays."""
+    options = {name: value for name, value in team.options.items() if name not in ("data", "split")}
+    if "data" not in team.options or _same_source(team.options["data"], data):
+        return options
+    options.pop("columns", None)  # they name the fields of that one source
+    if data is None:  # generated tasks bring their own corpus or store
+        return {name: value for name, value in options.items() if not _describes_files(name, value)}
+    return options
+
+
+def _describes_files(name: str, value: Any) -> bool:
+    is_path = isinstance(value, str) and (re.search(r"[/\\]|\.\w+$", value) or Path(value).is_dir())
+    return bool(is_path) or name.endswith("_columns")
+
+
+def _same_source(trained: str, data: Any) -> bool:
+    """By name, since a run folder and its data may have moved, and a path may be relative."""
+    return isinstance(data, str) and Path(trained).name == Path(data).name
+
+
+def held_out(env: GameEnv, teams: Sequence[Team]) -> GameEnv:
+    """The environment without the loaded tasks on which any of the `teams` trained."""
+    if env.options["data"] is None:
+        return env
+    return without_trained(env, {task for team in teams for task in _trained_on(team, env.options["data"])})
+
+
+def _trained_on(team: Team, data: Any) -> list[str]:
+    run = RunFolder(team.folder.parent)
+    source = team.options.get("data")
+    if source is None:
+        return []
+    # With no list, as in a run of the first release, the training set is worked out again.
+    config = run.read_config() if run.is_run() else {}
+    if not Path(source).expanduser().exists() and _same_source(source, data):
+        source = data
+    try:
+        env = marl_envs.make(team.env_id, **team.options | {"data": source})
+        return fingerprints(hold_out(env, config.get("eval_data", {}), config.get("split_rule", 1)).train.tasks)
+    except DataError as error:
+        logger.warning("cannot tell whether %s trained on these tasks (%s)", team.folder, error)
+        return []
