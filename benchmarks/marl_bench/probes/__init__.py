@@ -1,0 +1,1 @@
+"""Tiny games that each isolate one difficulty of credit, and a table of logits that learns them in milliseconds."""
