@@ -1,7 +1,7 @@
 # %% [markdown]
-# # Assignment 6: your own game and your own algorithm
+# # Assignment 6: your own algorithm and your own game
 #
-# The handout has the terms and the questions. Write `MyGame` and `credit`, then run `marl grade 6 a6_own.py`.
+# The handout has the terms and the questions. Write `credit` and `MyGame`, then run `marl grade 6 a6_own.py`.
 # The benchmark loads this file by its name, so keep it as `a6_own.py`, paired with your notebook if you use one.
 
 # %%
@@ -15,6 +15,28 @@ import numpy as np
 import marl_envs
 from marl_envs import Game, Task
 from marl_trainers import Algorithm
+
+# %% [markdown]
+# ## The algorithm
+
+
+# %%
+def credit(group):
+    """An advantage for each of `group.turns`. It must work on any game."""
+    raise NotImplementedError
+
+
+mine = Algorithm(credit=credit)
+
+# %% [markdown]
+# ## Experiment: your algorithm on the probes
+#
+# Save this file first. The probes need no model and take about a minute, so run them whenever you change `credit`.
+
+# %%
+if __name__ == "__main__":
+    command = [sys.executable, "-m", "marl_bench", "probe", "--algo", "a6_own.py:mine"]
+    print(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout)
 
 # %% [markdown]
 # ## The game
@@ -52,18 +74,6 @@ class MyGame(Game):
         """The move of `expert`, `noisy`, `idle`, `random` or an exploit. Use only `state.heard(state.agent)`."""
         raise NotImplementedError
 
-
-# %% [markdown]
-# ## The algorithm
-
-
-# %%
-def credit(group):
-    """An advantage for each of `group.turns`. It must work on any game."""
-    raise NotImplementedError
-
-
-mine = Algorithm(credit=credit)
 
 # %% [markdown]
 # ## Experiment: your algorithm against GRPO on your game

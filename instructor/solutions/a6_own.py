@@ -1,7 +1,7 @@
 # %% [markdown]
-# # Assignment 6: your own game and your own algorithm
+# # Assignment 6: your own algorithm and your own game
 #
-# The handout has the terms and the questions. Write `MyGame` and `credit`, then run `marl grade 6 a6_own.py`.
+# The handout has the terms and the questions. Write `credit` and `MyGame`, then run `marl grade 6 a6_own.py`.
 # The benchmark loads this file by its name, so keep it as `a6_own.py`, paired with your notebook if you use one.
 
 # %%
@@ -15,6 +15,33 @@ import numpy as np
 import marl_envs
 from marl_envs import Game, Task
 from marl_trainers import Algorithm
+
+# %% [markdown]
+# ## The algorithm
+
+
+# %%
+def credit(group):
+    """An advantage for each of `group.turns`. It must work on any game."""
+    # BEGIN SOLUTION
+    # A turn is compared with the others that were played in the same situation, and with nothing else.
+    returns = group.spread({agent: group.returns(agent) for agent in group.agents})
+    situations = np.array([turn.state_key for turn in group.turns])
+    return np.array([own - returns[situations == key].mean() for own, key in zip(returns, situations, strict=True)])
+    # END SOLUTION
+
+
+mine = Algorithm(credit=credit)
+
+# %% [markdown]
+# ## Experiment: your algorithm on the probes
+#
+# Save this file first. The probes need no model and take about a minute, so run them whenever you change `credit`.
+
+# %%
+if __name__ == "__main__":
+    command = [sys.executable, "-m", "marl_bench", "probe", "--algo", "a6_own.py:mine"]
+    print(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout)
 
 # %% [markdown]
 # ## The game
@@ -92,23 +119,6 @@ class MyGame(Game):
         return "thing?" if colour else "colour?"
         # END SOLUTION
 
-
-# %% [markdown]
-# ## The algorithm
-
-
-# %%
-def credit(group):
-    """An advantage for each of `group.turns`. It must work on any game."""
-    # BEGIN SOLUTION
-    # A turn is compared with the others that were played in the same situation, and with nothing else.
-    returns = group.spread({agent: group.returns(agent) for agent in group.agents})
-    situations = np.array([turn.state_key for turn in group.turns])
-    return np.array([own - returns[situations == key].mean() for own, key in zip(returns, situations, strict=True)])
-    # END SOLUTION
-
-
-mine = Algorithm(credit=credit)
 
 # %% [markdown]
 # ## Experiment: your algorithm against GRPO on your game
