@@ -15,8 +15,8 @@ from marl_bench.probes.games import GAMES
 from marl_bench.probes.playing import TablePlay
 from marl_bench.probes.table import Table, TableModels
 from marl_envs import GameEnv, UsageError
-from marl_trainers.batches import Example
 from marl_trainers.play import Play
+from marl_trainers.step.examples import Example
 
 
 def small(game):

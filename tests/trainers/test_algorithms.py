@@ -1,7 +1,8 @@
 """Each credit rule against numbers worked out by hand, and each sampler's shape and cost."""
 
+import ast
 from dataclasses import replace
-from itertools import pairwise
+from itertools import combinations, count, islice, pairwise
 from math import sqrt
 from random import Random
 
@@ -9,15 +10,24 @@ import numpy as np
 import pytest
 
 import marl_envs
+import marl_trainers
 from marl_agents import Group, Policy, Reply, load_policies, rollout
+from marl_agents.policy import ScriptedPolicy
 from marl_agents.rollouts import started
+from marl_bench.probes.table import ValueTable
 from marl_envs import UsageError
+from marl_envs.usercode import load_object
+from marl_trainers import Models, standardise
 from marl_trainers.algorithm import BUILT_IN, check_applies, find_algorithm
+from marl_trainers.algorithms.c3 import c3
 from marl_trainers.algorithms.m_grpo import aligned
-from marl_trainers.step.examples import assign_credit
-from support import ROOT, made_up
+from marl_trainers.algorithms.mappo import gae, mappo, whole_view
+from marl_trainers.play import Play
+from marl_trainers.step.examples import assign_credit, measured
+from support import OWN_GAME, ROOT, made_up
 
 A, B = "a_0", "b_0"
+EXAMPLES = ROOT / "docs" / "examples"
 
 
 def episode(name, agents, tokens=1, **returns):
@@ -81,11 +91,26 @@ def test_m_grpo_gives_every_episode_the_same_number_of_sub_agent_trajectories():
     assert sorted(aligned(3, 8, Random(0)).values()) == [2, 3, 3] and [*aligned(10, 8, Random(0)).values()] == [1] * 8
 
 
-def test_joyagents_charges_for_the_moves_after_the_node():
-    episodes = [episode(name, agents, a_0=1, b_0=1) for name, agents in (("x", "a"), ("y", "ab"), ("z", "abab"))]
+def ended(episode, success, **terms):
+    rewards = {agent: paid | terms for agent, paid in episode.result.rewards.items()}
+    return replace(episode, result=replace(episode.result, success=success, rewards=rewards))
+
+
+def joy_credit(successes, weight=1, **terms):
+    plays = zip("xyz", ("a", "ab", "abab"), successes, strict=True)
+    episodes = [ended(episode(name, agents, a_0=won, b_0=won), won, **terms) for name, agents, won in plays]
+    return credit("joyagents", episodes, {"efficiency_weight": weight}, focus=frozenset({"x/0", "y/0", "z/0"}))[0]
+
+
+def test_joyagents_charges_successes_for_the_moves_after_the_node():
     # The costs are 0, 1/2 and 3/4, with the mean 5/12 and the deviation sqrt(14)/12.
-    found, _ = credit("joyagents", episodes, {"efficiency_weight": 1}, focus=frozenset({"x/0", "y/0", "z/0"}))
-    assert found == near([5 / sqrt(14), -1 / sqrt(14), -4 / sqrt(14)])
+    assert joy_credit([True] * 3) == near([5 / sqrt(14), -1 / sqrt(14), -4 / sqrt(14)])
+
+
+def test_joyagents_does_not_pay_the_quickest_failure_nor_double_a_games_own_cost():
+    assert joy_credit([False] * 3) == [0, 0, 0]
+    assert joy_credit([False, False, True], weight=0.1) == near([-1 / sqrt(2), -1 / sqrt(2), sqrt(2)])
+    assert joy_credit([True] * 3, efficiency=-0.05) == [0, 0, 0]
 
 
 def test_joyagents_keeps_each_tasks_most_varied_groups():
@@ -113,9 +138,89 @@ def test_mrlx_credits_each_role_by_its_own_reward():
     assert credit("mrlx", episodes)[0] == near([1, -1, -1, 1])
 
 
-def test_the_example_rule_leaves_one_out():
+def test_pooled_grpo_has_one_mean_and_deviation_for_the_steps_of_all_trained_roles():
+    episodes = [episode("x", "ab", a_0=7, b_0=1), episode("y", "ab", a_0=7, b_0=-1)]
+    pooled = {"normalisation": "pooled"}
+    assert credit("grpo", episodes, pooled)[0] == near(np.array([3.5, -2.5, 3.5, -4.5]) / sqrt(12.75))
+    assert credit("grpo", episodes)[0] == near([0, 1, 0, -1])
+    assert credit("grpo", [changed(e, trained=[False, True]) for e in episodes], pooled)[0] == near([1, -1])
+
+
+def test_rloo_leaves_one_out():
     episodes = [episode(str(value), "a", a_0=value) for value in (0, 1, 5)]
-    assert credit(f"{ROOT}/docs/examples/leave_one_out.py:leave_one_out", episodes)[0] == near([-3, -1.5, 4.5])
+    assert credit("rloo", episodes)[0] == near([-3, -1.5, 4.5])
+    assert credit("rloo", episodes[2:])[0] == [0]
+
+
+def test_raft_trains_only_each_agents_best_episodes():
+    returns = {"w": (1, 0), "x": (0, 0), "y": (1, 0), "z": (0.5, 2)}
+    group = Group(tuple(episode(name, "ab", tokens=3, a_0=a, b_0=b) for name, (a, b) in returns.items()))
+    examples = assign_credit([group], find_algorithm("raft"))
+    assert [(e.turn.id, e.advantage, e.weight) for e in examples] == [
+        ("w/0", 1, 0.25),
+        ("y/0", 1, 0.25),
+        ("z/1", 1, 0.5),
+    ]
+    assert credit("raft", [episode(name, "a", a_0=0) for name in "xy"]) == ([], [])
+
+
+def test_c3_compares_a_move_with_the_others_at_its_node():
+    episodes = [episode(name, "ab", a_0=value, b_0=value) for name, value in zip("wxyz", (1, 0, 0, 0), strict=True)]
+    found, _ = credit(c3, episodes, focus=frozenset(f"{name}/0" for name in "wxyz"))
+    assert found == near([1, -1 / 3, -1 / 3, -1 / 3])
+
+
+class FixedHead:
+    def predict(self, turns, views):
+        return np.array([0.5, 0.25, 0.75])
+
+    def fit(self, turns, views, targets):
+        self.views, self.targets = views, list(targets)
+        return 0.0
+
+
+def test_mappo_takes_gae_over_the_teams_trained_turns():
+    # The third turn is a script's, and what it pays belongs to the turn before it.
+    paid = [{}, {}, {}, {A: {"prize": 2.0}}]
+    plain = changed(episode("x", "abab", a_0=2, b_0=0), trained=[True, True, False, True], rewards=paid)
+    early = changed(plain, rewards=[{}, {}, {B: {"prize": 4.0}}, paid[-1]])
+    head = FixedHead()
+    models = Models({}, {}, lambda *_: head)
+    algorithm = mappo(gae_lambda=0.5)
+    (group,) = measured([Group((plain,))], algorithm.signals, models)
+    assert [e.advantage for e in assign_credit([group], algorithm)] == near(standardise([0.0625, 0.625, 0.25]))
+    assert gae(np.array([0, 0, 1]), head.predict([], []), 1, 0.5) == near([0.0625, 0.625, 0.25])
+    assert gae(np.array([0, 0, 1]), head.predict([], []), 0.5, 1) == near([0.25 - 0.5, 0.5 - 0.25, 1 - 0.75])
+    mappo(discount=0.5).signals["advantage"].learn([Group((early,))], models)
+    assert head.targets == near([1.25, 2.5, 1])
+
+
+def test_mappos_value_sees_every_roles_secrets_and_nothing_later():
+    env = marl_envs.make(OWN_GAME)
+    (played,) = rollout(started(env, [0]), load_policies(env, "expert"))
+    question, answer = played.env.game_state.task.question, played.turns[-1]
+    seen = whole_view(played, answer)[-1]["content"]
+    assert question in seen and question not in str(played.view(answer)) and answer.text not in seen
+
+
+def test_shapley_values_match_the_glove_game():
+    # One left glove and two right ones: a pair is worth 1.
+    roles = ("left", "right", "spare")
+    coalitions = [frozenset(members) for size in range(4) for members in combinations(roles, size)]
+    worth = {members: float("left" in members and len(members) > 1) for members in coalitions}
+    found = load_object(f"{EXAMPLES}/shapley.py:shapley_values")(worth, roles)
+    assert found == near({"left": 2 / 3, "right": 1 / 6, "spare": 1 / 6})
+
+
+def test_the_examples_use_no_private_name_and_two_are_under_twenty_lines():
+    for name in ("dapo", "gspo", "ppo", "shapley"):
+        source = (EXAMPLES / f"{name}.py").read_text("utf-8")
+        nodes = list(ast.walk(ast.parse(source)))
+        ours = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.module.startswith("marl_")]
+        assert [node.module for node in ours] == ["marl_trainers"]
+        assert {alias.name for alias in ours[0].names} <= set(marl_trainers.__all__)
+        assert not [node for node in nodes if isinstance(node, ast.Attribute) and node.attr.startswith("_")]
+        assert name in ("ppo", "shapley") or len(source.splitlines()) < 20
 
 
 class Counted(Policy):
@@ -149,13 +254,13 @@ class Digits(marl_envs.Game):
         other = A if state.agent == B else B
         return state.end(True, "done") if last else state.with_data(total).tell(other, move.public).pass_to(other)
 
+    def script(self, name, state, rng):
+        return "0"
+
 
 def sample(name, size, level=1, trained=("a", "b")):
-    policy, seeds = Counted(), iter(range(100))
-
-    def play(starts, moves=None):
-        return rollout(starts, {"a": policy, "b": policy}, seed=next(seeds), trained=trained, moves=moves)
-
+    policy = Counted()
+    play = Play({"a": policy, "b": policy}, trained, count())
     return find_algorithm(name).sampler(started(marl_envs.make(Digits, level=level), [0]), play, size), policy.moves
 
 
@@ -183,15 +288,54 @@ def test_at_grpo_goes_on_from_the_best_and_plays_out_only_ties():
     assert moves == 4 * (6 + 5 + 4 + 3 + 2 + 1) and all(e.result for group in groups for e in group.episodes)
 
 
+def test_c3_changes_one_move_and_lets_the_later_ones_keep_their_luck():
+    groups, moves = sample(c3, 4)
+    assert moves == 6 + 3 * (6 + 5 + 4 + 3 + 2 + 1)
+    for node, group in enumerate(groups):
+        assert [turn.index for turn in group.judged] == [node] * 4
+        digits = [{episode.turns[index].text for episode in group.episodes} for index in range(6)]
+        assert [len(seen) > 1 for seen in digits] == [index == node for index in range(6)]
+
+
+def test_shapley_credit_gives_each_role_what_it_added():
+    groups, _ = sample(f"{EXAMPLES}/shapley.py:shapley", 5)
+    (group,) = groups
+    for agent in (A, B):  # an idle role says 0, so a role's value is the sum of its own digits
+        own = [sum(int(turn.text) for turn in episode.turns if turn.agent == agent) for episode in group.episodes]
+        found = group.signals["shapley"][[turn.agent == agent for turn in group.turns]]
+        assert found == near(np.repeat(standardise(own), 3))
+
+
+def test_dapo_replaces_tied_groups_with_fresh_tasks():
+    env = marl_envs.make(OWN_GAME)
+    positions = count()
+    play = Play(load_policies(env, "noisy"), env.roles, count(), lambda n: started(env, islice(positions, n)))
+    groups = find_algorithm(f"{EXAMPLES}/dapo.py:dapo").sampler(play.fresh(8), play, 3)
+    assert len(groups) == 8 < next(positions) and all(np.ptp(group.returns("guesser_0")) for group in groups)
+
+
+class Rivals(Digits):
+    competitive = True
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_only_methods_that_need_a_team_refuse_a_competitive_game(name):
+    why = find_algorithm(name).objection(marl_envs.make(Rivals))
+    assert "oppose each other" in why if name in ("at_grpo", "m_grpo", "magrpo", "mappo") else why is None
+
+
+class OneToken(ScriptedPolicy):
+    def act(self, requests):
+        return [replace(reply, token_ids=(0,)) for reply in super().act(requests)]
+
+
 @pytest.mark.parametrize("env_id", marl_envs.list_envs())
 def test_every_algorithm_credits_every_environment_or_says_why_not(env_id):
-    env, seeds, refused = marl_envs.make(env_id, level=0), iter(range(10**6)), []
-    policies = load_policies(env, "noisy")
-
-    def play(starts, moves=None):
-        trained = set(env.roles) - set(env.game.supporting)
-        return rollout(starts, policies, seed=next(seeds), trained=trained, moves=moves)
-
+    env, refused = marl_envs.make(env_id, level=0), []
+    policies = dict(load_policies(env, "noisy"))
+    trained = set(env.roles) - set(env.game.supporting)
+    play = Play(policies | dict.fromkeys(trained, OneToken("noisy")), trained, count())
+    models = Models({}, {}, lambda *_: ValueTable())
     for name in BUILT_IN:
         algorithm = find_algorithm(name, {"influence": False, "restart": False} if name == "dr_mamr" else {})
         try:
@@ -201,8 +345,10 @@ def test_every_algorithm_credits_every_environment_or_says_why_not(env_id):
             assert "one agent" in str(error) and "\n" not in str(error)
             continue
         groups = [group for group in algorithm.sampler(started(env, range(8)), play, 4) if group.judged]
-        advantages = np.concatenate([algorithm.credit(group) for group in algorithm.selection(groups)])
-        assert np.isfinite(advantages).all() and advantages.min() < 0 < advantages.max()
+        groups = measured(algorithm.selection(groups), algorithm.signals, models)
+        advantages = np.concatenate([algorithm.credit(group) for group in groups])
+        assert np.isfinite(advantages).all() and advantages.max() > 0
+        assert advantages.min() == 0 if name == "raft" else advantages.min() < 0
     assert refused == (["m_grpo", "magrpo"] if env_id == "doctor_patient-v0" else [])
 
 
@@ -211,7 +357,7 @@ def test_every_algorithm_credits_every_environment_or_says_why_not(env_id):
     [
         ("dr_mamr", {"similarity_threshold": 9}), ("dr_mamr", {"alpha": 1}), ("joyagents", {"top_groups": 0}),
         ("gigpo", {"discount": "high"}), ("m_grpo", {"trajectories": 0}), ("mrlx", {"queue_size": 0}),
-        ("grpo", {"discount": 1}),
+        ("grpo", {"discount": 1}), ("grpo", {"normalisation": "team"}), ("rloo", {"discount": 1}),
     ],
 )  # fmt: skip
 def test_a_bad_setting_is_named(name, settings):

@@ -13,7 +13,7 @@ from marl_bench.probes.playing import BudgetSpent, TablePlay
 from marl_bench.probes.table import Table, TableModels
 from marl_envs import UsageError
 from marl_trainers.algorithm import GROUP_SIZE, Algorithm
-from marl_trainers.batches import Example, assign_credit, measured
+from marl_trainers.step.examples import Example, assign_credit, measured
 
 STEPS = 16
 _PILOT_TASKS = 20

@@ -12,8 +12,8 @@ from marl_agents import Turn
 from marl_bench.probes.chart import Chart, softmax
 from marl_envs.core.state import role_of
 from marl_envs.core.views import Messages
-from marl_trainers.batches import Example
 from marl_trainers.signals import Models
+from marl_trainers.step.examples import Example
 
 _BETAS = 0.9, 0.999
 _EMBEDDING_WIDTH = 64
