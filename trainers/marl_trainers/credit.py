@@ -54,7 +54,7 @@ def standardise_within(
 
 def team_returns(group: Group) -> np.ndarray:
     """(episodes,): the mean return of the solving team."""
-    return np.mean([group.returns(agent) for agent in group.episodes[0].team], axis=0)
+    return np.array([sum(map(episode.total, episode.team)) / len(episode.team) for episode in group.episodes])
 
 
 def own_returns(group: Group) -> np.ndarray:

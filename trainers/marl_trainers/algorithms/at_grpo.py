@@ -7,10 +7,11 @@ played to the end, and their returns do.
 """
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
-from marl_agents import Episode, Group
+from marl_agents import Group
 from marl_agents.episodes import Branch
 from marl_envs import GameEnv
 from marl_trainers.algorithm import Algorithm, needs_a_team_reward
@@ -30,8 +31,15 @@ def _undecided(group: Group) -> bool:
     return bool(group.judged) and False in ended and (True in ended or tied(_rewards(group)))
 
 
-def _end(episode: Episode) -> Branch:
-    return episode.branch(len(episode.turns))
+def _played_out(groups: list[Group], play: Play, index: int) -> list[Group]:
+    """The groups, with the branches of the undecided ones played to the end."""
+    undecided = [_undecided(group) for group in groups]
+    unfinished = [episode for group in compress(groups, undecided) for episode in group.episodes]
+    finished = iter(play([episode.branch(len(episode.turns)) for episode in unfinished]))
+    return [
+        at_move([next(finished) for _ in group.episodes], index) if play_on else group
+        for group, play_on in zip(groups, undecided, strict=True)
+    ]
 
 
 def best_first(tasks: Sequence[GameEnv], play: Play, size: int) -> list[Group]:
@@ -39,18 +47,18 @@ def best_first(tasks: Sequence[GameEnv], play: Play, size: int) -> list[Group]:
     places: Sequence[GameEnv | Branch] = tasks
     index = 0
     while places:
-        firsts = [episode for episode in play(places, moves=1) if episode.fault is None]
+        firsts = [episode for episode in play(places, moves=1) if episode.fault is None and len(episode.turns) > index]
         # A move that is not trained needs no rivals.
-        waiting = [e for e in firsts if len(e.turns) > index and not e.turns[index].trained]
-        nodes = [e for e in firsts if len(e.turns) > index and e.turns[index].trained]
-        rivals = batched(play([e.branch(index) for e in nodes for _ in range(size - 1)], moves=1), size - 1)
+        waiting = [episode for episode in firsts if not episode.turns[index].trained]
+        nodes = [episode for episode in firsts if episode.turns[index].trained]
+        rivals = batched(play([node.branch(index) for node in nodes for _ in range(size - 1)], moves=1), size - 1)
         found = [at_move((first, *others), index) for first, others in zip(nodes, rivals, strict=True)]
-        finished = iter(play([_end(e) for group in found if _undecided(group) for e in group.episodes]))
-        found = [at_move([next(finished) for _ in g.episodes], index) if _undecided(g) else g for g in found]
-        groups += (found := [group for group in found if group.judged])
+        found = [group for group in _played_out(found, play, index) if group.judged]
+        groups += found
         best = [group.episodes[int(_rewards(group).argmax())] for group in found]
         index += 1
-        places = [place for e in (*waiting, *best) if (place := e.branch(index)).forks[-1].result is None]
+        onward = [episode.branch(index) for episode in (*waiting, *best)]
+        places = [place for place in onward if place.forks[-1].result is None]
     return groups
 
 
