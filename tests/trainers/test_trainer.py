@@ -11,8 +11,8 @@ from transformers import AutoModelForCausalLM, TrainerCallback
 from marl_agents import load_policies, read_episodes, rollout
 from marl_agents.rollouts import started
 from marl_envs import DataError, UsageError, make
+from marl_envs.data.holdout import hold_out
 from marl_trainers import MultiAgentGRPOConfig
-from marl_trainers.run.holdout import hold_out
 from marl_trainers.run.warm_start import nano_cache
 from support import chat_server, completion, plain_logprobs
 

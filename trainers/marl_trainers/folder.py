@@ -1,6 +1,7 @@
 """The files of a run: their names, their readers and the lock. Each is there whole or not at all. No torch."""
 
 import json
+import logging
 import os
 import shutil
 from collections.abc import Iterator, Mapping
@@ -13,7 +14,8 @@ from filelock import FileLock, Timeout
 
 from marl_agents.records import FORMAT_VERSION, check_version
 from marl_agents.teams import checkpoints, read_json, write_json
-from marl_envs import DataError, UsageError
+from marl_envs import DataError, UsageError, list_envs, make
+from marl_envs.data.holdout import fingerprints, hold_out
 
 PROGRESS, EXPERIENCE = "progress.json", "experience.pt"
 """In a checkpoint: how far the run had got, and the state of its rollouts."""
@@ -30,6 +32,7 @@ class RunFolder:
         self.metrics, self.episodes = self.path / "metrics.jsonl", self.path / "episodes.jsonl"
         self.base, self.start, self.final = self.path / BASE, self.path / START, self.path / "final"
         self.curve, self.roles, self.actor = self.path / "curve.png", self.path / "roles", self.path / "actor.json"
+        self.trained = self.path / "trained_tasks.json"
         self.logs = (self.metrics, self.episodes)
 
     def checkpoint(self, step: int) -> Path:
@@ -79,6 +82,21 @@ class RunFolder:
     def read_metrics(self) -> list[dict[str, Any]]:
         """The lines of `metrics.jsonl`."""
         return [row for _, row in log_rows(self.metrics)]
+
+    def trained_tasks(self) -> list[str]:
+        """The `fingerprints` of the loaded tasks that the run's weights were trained on."""
+        if self.trained.exists():
+            return read_json(self.trained)["fingerprints"]
+        config = self.read_config() if self.start.is_dir() else {}
+        # Format 1 kept no list. An id that is not registered may name a file, and a folder must not run code.
+        if "split_rule" in config or config.get("env_id") not in list_envs() or "data" not in config["options"]:
+            return []
+        try:
+            sets = {name: source for name, source in config["eval_data"].items() if source}
+            return fingerprints(hold_out(make(config["env_id"], **config["options"]), sets, rule=1).train.tasks)
+        except UsageError as error:
+            logging.getLogger("marl_trainers").warning("cannot tell which tasks %s trained on: %s", self.path, error)
+            return []
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         """Store a run's `config`, with the versions of the packages that run it."""

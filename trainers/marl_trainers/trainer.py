@@ -9,6 +9,7 @@ from transformers.trainer_utils import TrainOutput
 import marl_envs
 from marl_agents.specs import Spec
 from marl_envs import Game, GameEnv, UsageError
+from marl_envs.core.wrappers import bare
 from marl_trainers.algorithm import AlgorithmSpec
 from marl_trainers.cotraining.driver import Driver
 from marl_trainers.distributed import ranks
@@ -98,10 +99,10 @@ class MultiAgentGRPOTrainer(RLLoop):
 
 
 def _environment(env: str | type[Game] | GameEnv, options: Mapping[str, Any], model: Any) -> GameEnv:
-    if not isinstance(env, GameEnv):
+    if isinstance(env, str | type):
         level = level_of(model, env)
         return marl_envs.make(env, **(options if level is None else {"level": level, **options}))
-    made: Any = env  # PettingZoo is untyped, so a type checker cannot tell its environments from classes
+    made = bare(env)
     return made.sibling(**options) if options else made
 
 

@@ -13,7 +13,7 @@ from marl_trainers.cotraining.mailbox import Mailbox
 from marl_trainers.distributed import cluster
 from marl_trainers.folder import RunFolder
 from marl_trainers.run.setup import Run
-from marl_trainers.settings.request import FROZEN, TRAIN, Request
+from marl_trainers.settings.request import FROZEN, TRAIN
 from marl_trainers.step.loop import rl_progress
 
 _PATIENCE = 120  # seconds for Ray to place the actors
@@ -100,7 +100,14 @@ class Driver:
             }  # fmt: skip
             algorithm = replace(algorithm, signals={})  # the explorer has measured them
             policies = {other: TRAIN if other == role else "expert" for other in whole.specs}
-        request = Request(str(self._folder.start), whole.env, algorithm, settings, policies, whole.eval_data)
+        request = replace(
+            whole,
+            model=str(self._folder.start),
+            algorithm_spec=algorithm,
+            asked=settings,
+            policies=policies,
+            tokenizer=None,
+        )
         return Job(request, self._callbacks, mailbox, self._adapters if role == self._explorer else (), os.getcwd())
 
     def _watch(self, ray: Any, running: dict[Any, str], mailbox: Any) -> dict[str, Any]:

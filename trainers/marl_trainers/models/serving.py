@@ -14,8 +14,9 @@ import openai
 from marl_agents import Episode, Policy, rollout
 from marl_agents.local.scoring import Scorer
 from marl_agents.memory import remembering
+from marl_agents.remote import client_options
 from marl_agents.rollouts import started
-from marl_agents.server import MALFORMED, client_options
+from marl_agents.server_errors import MALFORMED
 from marl_agents.specs import make_sampling
 from marl_agents.token_server import PLAIN_SAMPLING, TokenPolicy
 from marl_envs import UsageError

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -15,6 +15,7 @@ from marl_agents.local import attention
 from marl_agents.local.models import best_dtype, load_model
 from marl_agents.teams import find_team
 from marl_envs import DataError, UsageError
+from marl_envs.data.holdout import Holdout
 from marl_trainers.distributed import ranks
 from marl_trainers.folder import RunFolder
 from marl_trainers.models import teacher
@@ -22,10 +23,10 @@ from marl_trainers.models.loading import load_bases
 from marl_trainers.models.nano import make_nano
 from marl_trainers.models.roster import Roster
 from marl_trainers.models.weights import make_weights
-from marl_trainers.run.holdout import Holdout, hold_out
+from marl_trainers.run.starts import tasks_of
 from marl_trainers.settings.config import MultiAgentGRPOConfig
 from marl_trainers.settings.plan import Plan
-from marl_trainers.settings.request import FROZEN, TRAIN, Request, name_sets, storable
+from marl_trainers.settings.request import FROZEN, TRAIN, Request, storable
 from marl_trainers.settings.resolve import Lengths, ModelFacts, with_defaults, with_presets
 
 logger = logging.getLogger("marl_trainers")
@@ -55,9 +56,11 @@ def set_up(
 ) -> Run:
     """Read the tasks, load the models and resolve the settings of a `request`, as a `config`. Nothing is written."""
     folder = RunFolder(request.asked.get("output_dir") or config().output_dir)
-    resumed = _stored_config(folder).get("args", {})
-    args = with_defaults(request, config, resumed)
-    holdout = hold_out(request.env, name_sets(request.eval_data))
+    resumed = _stored_config(folder)
+    if resumed:
+        request = replace(request, split_rule=resumed.get("split_rule", 1))
+    args = with_defaults(request, config, resumed.get("args", {}))
+    holdout = tasks_of(request)
     roles = [role for role, spec in request.specs.items() if spec in (TRAIN, FROZEN)]
     prepared = [run for run in (folder, shared_start) if run is not None and run.start.exists()]
     lengths = _stored_config(prepared[0]).get("teacher_lengths") if prepared else None
@@ -93,7 +96,7 @@ def set_up(
     if args.warm_start_steps and facts.lengths is None:
         raise UsageError("a warm start learns from a game's scripted play, and this game has no script")
 
-    about = request.describe() | {"tasks": holdout.digest, "processes": ranks.count(), "teacher_lengths": lengths}
+    about = request.describe() | {"data_digest": holdout.digest, "processes": ranks.count(), "teacher_lengths": lengths}
     plan = Plan.of(about | {"args": {option.name: getattr(args, option.name) for option in fields(args)}})
     weights = make_weights(bases, plan.start, request.peft_config, _precision(args))
     return Run(

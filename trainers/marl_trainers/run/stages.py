@@ -1,5 +1,6 @@
 """What comes before and after RL, in order: the checks, the base's scores, the warm start, and the final scores."""
 
+import logging
 import shutil
 import time
 from collections.abc import Iterator
@@ -10,15 +11,18 @@ from typing import Any
 from marl_agents.teams import checkpoints, write_json
 from marl_envs import UsageError
 from marl_envs.cache import staged
+from marl_envs.data.holdout import fingerprints
 from marl_trainers.distributed import ranks
 from marl_trainers.folder import RunFolder, read_progress, step_of
 from marl_trainers.models.saving import load_start, save_start, save_team
 from marl_trainers.models.serving import RolloutServer
 from marl_trainers.run.scoring import Scoring
 from marl_trainers.run.setup import Run
-from marl_trainers.run.starts import start_key
+from marl_trainers.run.starts import start_key, trained_before
 from marl_trainers.run.warm_start import warm_start
 from marl_trainers.settings.plan import Plan
+
+logger = logging.getLogger("marl_trainers")
 
 
 class Stages:
@@ -74,6 +78,8 @@ class Stages:
                 raise UsageError(f"{folder.path} held a run when this trainer was made; make the trainer again")
             return
         stored, now = Plan.of(folder.read_config()).fixed, Plan.of(self._run.config).fixed
+        if stored.get("data_digest", now["data_digest"]) != now["data_digest"]:
+            raise UsageError(f"cannot resume {folder.path}: its data has changed since it began")
         for name, value in now.items():
             if stored.get(name, value) != value:
                 raise UsageError(f"cannot resume {folder.path} with {name}={value!r}: it ran with {stored[name]!r}")
@@ -104,6 +110,12 @@ class Stages:
 
     def _make_start(self) -> None:
         run, folder, shared = self._run, self._folder, self._run.shared_start
+        if run.holdout.digest is not None:
+            logger.warning("%s", run.holdout.describe())
+        loaded = run.holdout.train.tasks if run.holdout.train.options["data"] is not None else ()
+        trained = trained_before(run.request) + fingerprints(loaded)
+        if trained:
+            write_json(folder.trained, {"fingerprints": trained}, indent=None)
         if shared is None:
             scores = self._warm_up(folder)
         else:
@@ -142,6 +154,7 @@ class Stages:
             "steps": steps,
             "generated_tokens": tokens,
             "train_tasks": len(run.holdout.train.tasks),
+            "test_tasks": {name: len(env.tasks) for name, env in run.holdout.tests.items()},
             "dropped_overlap": run.holdout.dropped,
             "seconds": round(time.monotonic() - self._began, 1),
         }

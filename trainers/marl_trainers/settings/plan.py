@@ -24,7 +24,7 @@ _TABLE = {
         off_policy_mask_threshold use_bias_correction_kl log_completions* log_multimodal num_completions_to_print
         log_unique_prompts *transformers_*""",
     "start": """
-        env_id revision options unstored tasks model policies seed model_init_kwargs trust_remote_code weights lora_rank
+        env_id revision options unstored data_digest model policies seed model_init_kwargs trust_remote_code weights lora_rank
         memory memory_kwargs temperature max_completion_length chat_template_kwargs context_length roles
         warm_start_*""",
     "rollouts": """
@@ -98,12 +98,12 @@ class Plan:
 
     @property
     def experiment(self) -> dict[str, Any]:
-        """All settings but the seed and the place. Runs in which these are equal are repeats of one experiment."""
+        """All that is set but the seed and the place. Runs in which this is equal are repeats of one experiment."""
         settings = {**self.start, **self.rollouts, **self.update, **self.scoring}
-        return {name: value for name, value in settings.items() if name != "seed"}
+        return {name: value for name, value in settings.items() if name != "seed" and value is not None}
 
     @property
     def fixed(self) -> dict[str, Any]:
         """The settings that a resume may not change: all but the place and the budget."""
-        settings = {**self.experiment, "seed": self.start.seed}
+        settings = {**self.start, **self.rollouts, **self.update, **self.scoring}
         return {name: value for name, value in settings.items() if name not in BUDGET}

@@ -7,10 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from marl_agents.redaction import without_secrets
 from marl_agents.rollouts import plain_options
 from marl_agents.specs import Spec, check_roles
-from marl_agents.teams import find_team
+from marl_agents.teams import Team, find_team
 from marl_envs import GameEnv, UsageError
+from marl_envs.data.holdout import SPLIT_RULE
 from marl_trainers.algorithm import GROUP_SIZE, Algorithm, AlgorithmSpec, check_applies, find_algorithm, scripted_roles
 
 TRAIN, FROZEN, NANO = "train", "frozen", "nano"
@@ -29,6 +31,7 @@ class Request:
     eval_data: EvalData = None
     tokenizer: Any = None
     peft_config: Any = None
+    split_rule: int = SPLIT_RULE
 
     @cached_property
     def algorithm(self) -> Algorithm:
@@ -66,6 +69,7 @@ class Request:
             "model": {role: _name(model) for role, model in self.model.items()} if by_role else _name(self.model),
             "policies": {role: _name(spec) for role, spec in self.specs.items()},
             "eval_data": {name: _name(source) for name, source in name_sets(self.eval_data).items()},
+            "split_rule": self.split_rule,
             "asked": dict(self.asked),
         }
 
@@ -75,8 +79,9 @@ def _name(thing: object) -> str | None:
 
 
 def storable(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """`settings` as they read after being stored as JSON."""
-    return json.loads(json.dumps(settings, default=lambda value: asdict(value) if is_dataclass(value) else repr(value)))
+    """`settings` as they are stored: in JSON's types, and with no key or password."""
+    text = json.dumps(settings, default=lambda value: asdict(value) if is_dataclass(value) else repr(value))
+    return without_secrets(json.loads(text))
 
 
 def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
@@ -102,10 +107,13 @@ def name_sets(eval_data: EvalData) -> dict[str, Any]:
     return named
 
 
+def teams_of(model: Any) -> list[Team]:
+    """The trained teams that `model` names. It is one model, or a mapping by role."""
+    specs = model.values() if isinstance(model, Mapping) else [model]
+    teams = [find_team(spec) for spec in specs if isinstance(spec, str) and spec != NANO]
+    return [team for team in teams if team is not None]
+
+
 def level_of(model: Any, env_id: object) -> int | None:
-    """The level at which `model` was trained, if it is a run on `env_id`, or maps a role to such a run."""
-    for spec in model.values() if isinstance(model, Mapping) else [model]:
-        team = find_team(spec) if isinstance(spec, str) and spec != NANO else None
-        if team is not None and team.env_id == env_id:
-            return team.options.get("level")
-    return None
+    """The level at which `model` was trained, if it names a run on `env_id`."""
+    return next((team.options.get("level") for team in teams_of(model) if team.env_id == env_id), None)
