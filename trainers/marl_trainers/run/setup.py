@@ -27,7 +27,7 @@ from marl_trainers.run.starts import tasks_of
 from marl_trainers.settings.config import MultiAgentGRPOConfig
 from marl_trainers.settings.plan import Plan
 from marl_trainers.settings.request import FROZEN, TRAIN, Request, storable
-from marl_trainers.settings.resolve import Lengths, ModelFacts, with_defaults, with_presets
+from marl_trainers.settings.resolve import Lengths, ModelFacts, teacher_for, with_defaults, with_presets
 
 logger = logging.getLogger("marl_trainers")
 
@@ -66,20 +66,20 @@ def set_up(
     lengths = _stored_config(prepared[0]).get("teacher_lengths") if prepared else None
 
     @cache
-    def sample() -> list[Episode]:
+    def sample(player: str) -> list[Episode]:
         if not teacher.has_teacher(holdout.train):
             raise UsageError("nano is fitted to a game's scripted play, and this game has no script; name a model")
-        played = teacher.demonstrations(holdout.train, args.warm_start_teacher, roles, args.seed)
+        played = teacher.demonstrations(holdout.train, player, roles, args.seed)
         return list(islice(played, teacher.SAMPLE_EPISODES))
 
     def nano(role: str) -> tuple[Any, Any]:
         return _stored_nano(prepared, role) or ranks.from_first(
-            lambda: make_nano(sample(), args.seed, args.context_length)
+            lambda: make_nano(sample(teacher_for(args, request, True)), args.seed, args.context_length)
         )
 
-    def measure() -> Lengths:
+    def measure(player: str) -> Lengths:
         nonlocal lengths
-        lengths = lengths or ranks.from_first(lambda: teacher.measure(bases, sample()))
+        lengths = lengths or ranks.from_first(lambda: teacher.measure(bases, sample(player)))
         return lengths
 
     loading = {"trust_remote_code": args.trust_remote_code, **(args.model_init_kwargs or {})}
@@ -90,6 +90,7 @@ def set_up(
         count=len(bases),
         parameters=max(base.model.num_parameters() for base in bases),
         warmed=all(base.warmed for base in bases),
+        is_nano=all(base.is_nano for base in bases),
         lengths=measure if teacher.has_teacher(holdout.train) else None,
     )
     args = with_presets(args, request, facts)

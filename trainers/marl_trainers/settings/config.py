@@ -113,7 +113,8 @@ class MultiAgentGRPOConfig(GRPOConfig):
     warm_start_batch_size: int | None = None
     """Episodes a supervised step."""
     warm_start_learning_rate: float | None = None
-    warm_start_teacher: str = "noisy"
+    warm_start_teacher: str | None = None
+    """The scripted player to learn from: `noisy` for `nano` on generated tasks, and otherwise `expert`."""
     warm_start_successes_only: bool = False
     """Keep only the teacher's successful episodes."""
     warm_start_recall: float | None = None
@@ -209,7 +210,7 @@ class MultiAgentGRPOConfig(GRPOConfig):
                 raise UsageError(f"{name} must be at least {bound}, not {value}")
         if self.weights not in (None, *_WEIGHTS):
             raise unknown("weights", self.weights, _WEIGHTS)
-        if self.warm_start_teacher not in PLAYERS:
+        if self.warm_start_teacher not in (None, *PLAYERS):
             raise unknown("teacher", self.warm_start_teacher, PLAYERS)
         if self.eval_split not in ("test", "validation"):
             raise unknown("eval_split", self.eval_split, ("test", "validation"))

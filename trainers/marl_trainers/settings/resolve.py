@@ -53,8 +53,9 @@ class ModelFacts:
     parameters: int
     """Of the largest."""
     warmed: bool
-    lengths: Callable[[], Lengths] | None
-    """Plays the teacher, so it is called only for a setting that depends on it. `None` if the game has no teacher."""
+    is_nano: bool
+    lengths: Callable[[str], Lengths] | None
+    """Plays the named teacher, so it is called only for a setting that depends on it. `None` if the game has no teacher."""
 
 
 def with_defaults(
@@ -84,16 +85,27 @@ def _round_for_algorithm(settings: dict[str, Any], asked: Mapping[str, Any], uni
             logger.warning("%s is %d, not %d, to be a multiple of %s (%d)", name, settings[name], value, unit, size)
 
 
+def teacher_for(args: MultiAgentGRPOConfig, request: Request, is_nano: bool) -> str:
+    """The scripted player that a model learns from.
+
+    `nano` would learn generated tasks whole from the expert, and leave RL nothing to do. Anywhere else, a teacher that
+    errs on purpose only does harm.
+    """
+    return args.warm_start_teacher or ("noisy" if is_nano and request.env.options["data"] is None else "expert")
+
+
 def with_presets(args: MultiAgentGRPOConfig, request: Request, models: ModelFacts) -> MultiAgentGRPOConfig:
     """A copy of `args` with the settings that are still `None` chosen for these `models`."""
     adapters = request.peft_config is not None
     if "weights" not in request.asked and (models.count > 1 or (adapters and args.weights != "shared")):
         args = replace(args, weights="separate" if models.count > 1 else "lora")
     size = "tiny" if models.parameters < TINY else "small" if models.parameters < SMALL else "large"
+    teacher = teacher_for(args, request, models.is_nano or (models.warmed and size == "tiny"))
+    args = replace(args, warm_start_teacher=teacher)
     preset = _PRESETS[size] | {"warm_start_recall": _RECALL_SHARE if args.memory else 0.0}
     if models.warmed or models.lengths is None:
         preset["warm_start_steps"] = 0
-    if size == "tiny" and _has_long_episodes(args, models):  # so that a run still takes minutes
+    if size == "tiny" and _has_long_episodes(args, models, teacher):  # so that a run still takes minutes
         preset |= {"warm_start_batch_size": 16, "tasks": 16, "max_steps": 20}
     preset["per_device_train_batch_size"] = preset.pop("tasks") * args.num_generations
     preset["max_steps"] = (preset["max_steps"] if args.max_generated_tokens is None else ENDLESS) * args.num_iterations
@@ -104,18 +116,18 @@ def with_presets(args: MultiAgentGRPOConfig, request: Request, models: ModelFact
         preset["importance_cap"] = _SERVER_CAP
     chosen = {name: value for name, value in preset.items() if getattr(args, name) is None}
     if args.max_completion_length is None:
-        moves = models.lengths()["moves"] if models.lengths and size != "large" else {}
+        moves = models.lengths(teacher)["moves"] if models.lengths and size != "large" else {}
         limits = {role: longest + longest // 4 + 4 for role, longest in moves.items()}
         chosen["max_completion_length"] = max(limits.values(), default=_MOVE_LIMIT)
         chosen["roles"] = merged({role: {"max_completion_length": limit} for role, limit in limits.items()}, args.roles)
     return replace(args, **chosen)
 
 
-def _has_long_episodes(args: MultiAgentGRPOConfig, models: ModelFacts) -> bool:
+def _has_long_episodes(args: MultiAgentGRPOConfig, models: ModelFacts, teacher: str) -> bool:
     """False, without a look, if no open setting depends on it."""
     matters = (
         args.per_device_train_batch_size is None
         or (args.max_steps is None and args.max_generated_tokens is None)
         or (args.warm_start_batch_size is None and args.warm_start_steps != 0)
     )
-    return matters and models.lengths is not None and models.lengths()["episode"] > _LONG_EPISODE
+    return matters and models.lengths is not None and models.lengths(teacher)["episode"] > _LONG_EPISODE
