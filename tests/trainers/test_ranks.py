@@ -21,7 +21,7 @@ from marl_envs import UsageError
 from marl_trainers import MultiAgentGRPOConfig, MultiAgentGRPOTrainer, Signal
 from marl_trainers.algorithm import BUILT_IN, find_algorithm
 from marl_trainers.distributed import ranks
-from marl_trainers.step.collect import Experience
+from marl_trainers.step.collect import Experience, Played
 from support import ROOT, small_model
 
 
@@ -125,14 +125,14 @@ def train(folder, out, *, algorithm="grpo", tasks=None, replay=None, resume=Fals
 
     def play(experience, positions, *arguments, original=Experience._play):
         if replay is not None:
-            return replay.pop(0)
+            return Played(*replay.pop(0), [])
         if tasks is not None:
             kind, all_tasks = tasks[ranks.rank()], experience._roster.env.tasks
             positions = [at for at in range(20) if all_tasks[at].question.split()[0] == kind][:1]
-        episodes, groups = original(experience, positions, *arguments)
+        episodes, groups, measurements = original(experience, positions, *arguments)
         light = [replace(group, episodes=tuple(replace(e, forks=()) for e in group.episodes)) for group in groups]
         played.append(([replace(episode, forks=()) for episode in episodes], light))
-        return episodes, groups
+        return Played(episodes, groups, measurements)
 
     with (
         mock.patch("marl_trainers.models.teacher.SAMPLE_EPISODES", 1),

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 from marl_agents import Group, Turn
 from marl_envs.errors import require
 from marl_trainers.algorithm import Algorithm
-from marl_trainers.credit import standardise
-from marl_trainers.signals import Models, Signal
+from marl_trainers.credit import centre, standardise, tied
+from marl_trainers.losses import Tokens
+from marl_trainers.play import Play
+from marl_trainers.signals import Models, Signal, ValueHead
 
 if TYPE_CHECKING:
     from marl_trainers.settings.config import MultiAgentGRPOConfig
@@ -19,9 +21,14 @@ __all__ = [
     "Models",
     "MultiAgentGRPOConfig",
     "MultiAgentGRPOTrainer",
+    "Play",
     "Signal",
+    "Tokens",
     "Turn",
+    "ValueHead",
+    "centre",
     "standardise",
+    "tied",
 ]
 
 # Credit rules are plain NumPy, so torch is imported only with the trainer.

@@ -9,12 +9,11 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from random import Random
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
-from marl_agents import Episode, Group, Policy, rollout
-from marl_agents.episodes import Branch
+from marl_agents import Episode, Group, Policy
 from marl_agents.records import FORMAT_VERSION, check_version
 from marl_agents.rollouts import started
 from marl_envs import GameEnv
@@ -23,6 +22,7 @@ from marl_trainers.distributed import ranks
 from marl_trainers.folder import EXPERIENCE
 from marl_trainers.models.roster import Roster
 from marl_trainers.models.serving import RolloutServer
+from marl_trainers.play import Play
 from marl_trainers.settings.plan import Plan
 from marl_trainers.step.examples import Example, assign_credit, measured
 from marl_trainers.step.metrics import rollout_metrics, signal_metrics
@@ -43,6 +43,14 @@ class Rollout:
     examples: list[Example]
     """This process's share of the turns to train."""
     metrics: dict[str, float]
+
+
+class Played(NamedTuple):
+    """What a sampler played and returned."""
+
+    episodes: list[Episode]
+    groups: list[Group]
+    measurements: list[Episode]
 
 
 class Source(Protocol):
@@ -93,25 +101,25 @@ class Experience:
         for role in roster.trained:
             roster.local[role].version = number * self._reuses
         with self._server.players() if self._server else nullcontext(roster.sampled) as players, ranks.together():
-            played, drawn = self._play(self._draw(number), number, players)
+            played = self._play(self._draw(number), number, players)
             if self._server:
-                self._server.compare(played)
-        mine = {turn.id for group in drawn for turn in group.turns}
-        played, drawn = _pooled(played, drawn)
-        selected = self._algorithm.selection([group for group in drawn if group.judged])
+                self._server.compare(played.episodes)
+        mine = {turn.id for group in played.groups for turn in group.turns}
+        played = _pooled(played)
+        selected = self._algorithm.selection([group for group in played.groups if group.judged])
         my_groups = [group for group in selected if any(turn.id in mine for turn in group.turns)]
         with ranks.together():
             my_groups = measured(my_groups, self.signals, models)
-        _, groups = _pooled([], my_groups)
+        groups = _pooled(Played([], my_groups, [])).groups
         examples = assign_credit(groups, self._algorithm)
 
-        metrics = rollout_metrics(played, drawn) | signal_metrics(groups)
+        metrics = rollout_metrics(*played) | signal_metrics(groups)
         self.generated_tokens += int(metrics["generated_tokens"])
         for name, signal in self.signals.items():
             metrics |= {f"{name}/{key}": value for key, value in (signal.learn(groups, models) or {}).items()}
         self._align_signals()
         for role, memory in roster.memories.items():
-            metrics |= {f"{role}/memory/{key}": value for key, value in memory.update(played, role).items()}
+            metrics |= {f"{role}/memory/{key}": value for key, value in memory.update(played.episodes, role).items()}
         return Rollout(groups, [example for example in examples if example.turn.id in mine], metrics)
 
     def save(self, checkpoint: Path) -> Mapping[str, Any]:
@@ -136,32 +144,38 @@ class Experience:
         places = [divmod(number * tasks + drawn, size) for drawn in range(ranks.rank(), wanted, ranks.count())]
         return [_epoch_order(size, self._seed, epoch)[at] if rollouts.shuffle_dataset else at for epoch, at in places]
 
-    def _play(
-        self, positions: Sequence[int], number: int, players: Mapping[str, Policy]
-    ) -> tuple[list[Episode], list[Group]]:
-        roster, calls = self._roster, itertools.count(ranks.rank(), ranks.count())
-        played: list[Episode] = []
+    def _play(self, positions: Sequence[int], number: int, players: Mapping[str, Policy]) -> Played:
+        env, used = self._roster.env, set(positions)
+        seeds = (f"{self._seed}.{number}.{call}" for call in itertools.count(ranks.rank(), ranks.count()))
+        rng = Random(f"fresh/{self._seed}/{number}/{ranks.rank()}")
 
-        def play(starts: Sequence[GameEnv | Branch], moves: int | None = None) -> list[Episode]:
-            seed = f"{self._seed}.{number}.{next(calls)}"
-            episodes = rollout(starts, players, seed=seed, trained=roster.trained, moves=moves, release=False)
-            over = [isinstance(start, Branch) and start.forks[-1].result is not None for start in starts]
-            played.extend(episode for episode, already in zip(episodes, over, strict=True) if not already)
-            return episodes
+        def more_tasks(count: int) -> list[GameEnv]:
+            """Tasks that this step has not had, while there are any."""
+            unused = [position for position in range(len(env.tasks)) if position not in used]
+            chosen = rng.sample(unused, min(count, len(unused)))
+            used.update(chosen)
+            return started(env, chosen + rng.choices(range(len(env.tasks)), k=count - len(chosen)))
 
+        play = Play(players, self._roster.trained, seeds, more_tasks)
         try:  # branches find their trunk's keys and values still cached
-            return played, self._algorithm.sampler(started(roster.env, positions), play, self._rollouts.num_generations)
+            groups = self._algorithm.sampler(started(env, positions), play, self._rollouts.num_generations)
         finally:
             for policy in players.values():
                 policy.release()
+        return Played(play.episodes, groups, play.measurements)
 
 
-def _pooled(episodes: list[Episode], groups: list[Group]) -> tuple[list[Episode], list[Group]]:
-    """Those of all processes, by rank. Environments are heavy and credit does without them, so they do not travel."""
+def _pooled(played: Played) -> Played:
+    """That of all processes, by rank. Environments are heavy and credit does without them, so they do not travel."""
     if ranks.count() == 1:
-        return episodes, groups
-    light = {id(e): replace(e, forks=()) for e in itertools.chain(episodes, *(group.episodes for group in groups))}
-    light_groups = [replace(group, episodes=tuple(light[id(e)] for e in group.episodes)) for group in groups]
-    shares = ranks.gathered(([light[id(episode)] for episode in episodes], light_groups))
-    shares[ranks.rank()] = episodes, groups
-    return [episode for share in shares for episode in share[0]], [group for share in shares for group in share[1]]
+        return played
+    episodes = itertools.chain(played.episodes, played.measurements, *(group.episodes for group in played.groups))
+    light = {id(episode): replace(episode, forks=()) for episode in episodes}
+
+    def lightened(episodes: Sequence[Episode]) -> list[Episode]:
+        return [light[id(episode)] for episode in episodes]
+
+    groups = [replace(group, episodes=tuple(lightened(group.episodes))) for group in played.groups]
+    shares = ranks.gathered(Played(lightened(played.episodes), groups, lightened(played.measurements)))
+    shares[ranks.rank()] = played
+    return Played(*(list(itertools.chain(*parts)) for parts in zip(*shares, strict=True)))

@@ -1,7 +1,8 @@
 """From groups to the weighted turns that the loss sees."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,8 +13,7 @@ from marl_trainers.algorithm import Algorithm
 from marl_trainers.signals import Models, Signal
 
 
-@dataclass(frozen=True)
-class Example:
+class Example(NamedTuple):
     """A turn to train."""
 
     turn: Turn
@@ -23,7 +23,7 @@ class Example:
 
 
 def measured(groups: Sequence[Group], signals: Mapping[str, Signal], models: Models) -> list[Group]:
-    """The groups, each with its signals."""
+    """The `groups`, each with what the `signals` measure on `models`, beside what its sampler gave it."""
     found: list[dict[str, np.ndarray]] = [{} for _ in groups]
     for name, signal in signals.items() if groups else ():
         by_group = [np.asarray(values, dtype=float) for values in signal.measure(groups, models)]
@@ -31,7 +31,10 @@ def measured(groups: Sequence[Group], signals: Mapping[str, Signal], models: Mod
             raise UsageError(f"the signal {name} must give, for each group, one number for each of its turns")
         for by_name, values in zip(found, by_group, strict=True):
             by_name[name] = values
-    return [replace(group, signals=by_name) if by_name else group for group, by_name in zip(groups, found, strict=True)]
+    return [
+        replace(group, signals={**group.signals, **by_name}) if by_name else group
+        for group, by_name in zip(groups, found, strict=True)
+    ]
 
 
 def _per_turn(part: Callable[[Group], ArrayLike], group: Group, name: str) -> np.ndarray:
@@ -42,16 +45,16 @@ def _per_turn(part: Callable[[Group], ArrayLike], group: Group, name: str) -> np
 
 
 def assign_credit(groups: Sequence[Group], algorithm: Algorithm) -> list[Example]:
-    """The trained turns, with weights that sum to 1 over all roles."""
-    examples = []
+    """The trained turns of `groups`, with the `algorithm`'s advantages and weights that sum to 1 over all roles."""
+    found = []
     for group in groups:
-        if judged := {turn.id for turn in group.judged}:
-            advantages = _per_turn(algorithm.credit, group, "credit")
-            weights = _per_turn(algorithm.weighting, group, "weighting")
-            examples += [
-                Example(turn, float(advantage), float(weight))
-                for turn, advantage, weight in zip(group.turns, advantages, weights, strict=True)
-                if turn.id in judged and weight > 0
+        judged = {turn.id for turn in group.judged}
+        if judged:
+            advantages = _per_turn(algorithm.credit, group, "credit").tolist()
+            weights = _per_turn(algorithm.weighting, group, "weighting").tolist()
+            credited = zip(group.turns, advantages, weights, strict=True)
+            found += [
+                (turn, advantage, weight) for turn, advantage, weight in credited if turn.id in judged and weight > 0
             ]
-    total = sum(example.weight for example in examples)
-    return [replace(example, weight=example.weight / total) for example in examples]
+    total = sum(weight for _, _, weight in found)
+    return [Example(turn, advantage, weight / total) for turn, advantage, weight in found]

@@ -11,8 +11,10 @@ from marl_envs.core.state import role_of
 from marl_trainers.credit import tied
 
 
-def rollout_metrics(episodes: Sequence[Episode], groups: Sequence[Group]) -> dict[str, float]:
-    """Means over the scored episodes; `faults`, `overflows` and `generated_tokens` are counts."""
+def rollout_metrics(
+    episodes: Sequence[Episode], groups: Sequence[Group], measurements: Sequence[Episode] = ()
+) -> dict[str, float]:
+    """Means over the scored `episodes` and the `groups`. `measurements` count in `faults` and `generated_tokens`."""
     results = [episode.result for episode in episodes if episode.result is not None]
     values: dict[str, list[float]] = defaultdict(list)
     terms: dict[str, float] = defaultdict(float)
@@ -35,17 +37,19 @@ def rollout_metrics(episodes: Sequence[Episode], groups: Sequence[Group]) -> dic
         values[f"{turn.role}/cut_off"].append(turn.finish_reason == "length")
         if turn.token_ids:
             values[f"{turn.role}/tokens"].append(len(turn.token_ids))
-    for group in groups:
+    for group in (group for group in groups if len(group.episodes) > 1):
         ties = {agent: tied(group.returns(agent)) for agent in group.agents}
         for agent, tie in ties.items():
             values[f"{role_of(agent)}/tied_groups"].append(tie)
         values["tied_groups"].append(all(ties[turn.agent] for turn in group.judged))
+    everything = [*episodes, *measurements]
+    generated = {turn.id: len(turn.token_ids) for episode in everything for turn in episode.turns}
     return {
         **{name: fmean(samples) for name, samples in values.items()},
         **{name: total / len(results) for name, total in terms.items()},
-        "faults": sum(episode.fault is not None for episode in episodes),
+        "faults": sum(episode.fault is not None for episode in everything),
         "overflows": sum(result.reason == OVERFLOW for result in results),
-        "generated_tokens": sum(len(turn.token_ids) for turn in turns),
+        "generated_tokens": sum(generated.values()),
     }
 
 
