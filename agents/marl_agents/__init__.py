@@ -1,7 +1,7 @@
 """Who plays: policies, the rollout loop, evaluation and episode records."""
 
 from marl_agents.episodes import Episode, Group, Turn
-from marl_agents.evaluation import Evaluation, evaluate
+from marl_agents.evaluation import Evaluation, against, evaluate
 from marl_agents.exports import chat_dataset, task_dataset, trl_arguments
 from marl_agents.policy import AsyncPolicy, Policy, Reply, Request, Sampling
 from marl_agents.records import read_episodes, write_episodes
@@ -18,6 +18,7 @@ __all__ = [
     "Request",
     "Sampling",
     "Turn",
+    "against",
     "arollout",
     "chat_dataset",
     "evaluate",

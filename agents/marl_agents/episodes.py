@@ -1,8 +1,10 @@
 """Turns, episodes, and the groups that credit is computed over."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,6 +110,20 @@ class Episode:
         if self.result is None:
             return sum(turn.paid(agent) for turn in self.turns)
         return sum(self.result.rewards[agent].values())
+
+    @property
+    def sides(self) -> tuple[str, ...]:
+        """The roles of `team`. In a competitive game they oppose each other."""
+        return tuple(dict.fromkeys(map(role_of, self.team)))
+
+    def win(self, role: str) -> float:
+        """In a competitive game: 1 if the role's agents were paid more than its rivals', 0 if less, 0.5 for a draw.
+
+        With several rivals it is 1 for any role that was paid most, as long as some role was paid less.
+        """
+        paid = {side: fmean(self.total(agent) for agent in self.team if role_of(agent) == side) for side in self.sides}
+        best = max(paid.values())
+        return 0.5 if math.isclose(best, min(paid.values())) else float(math.isclose(paid[role], best))
 
 
 @dataclass(frozen=True)

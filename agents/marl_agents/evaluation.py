@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 from statistics import NormalDist, fmean
@@ -16,6 +16,7 @@ from marl_agents.policy import AsyncPolicy, Policy, Request, ScriptedPolicy
 from marl_agents.progress import progress
 from marl_agents.rollouts import OVERFLOW, arollout, rollout, started
 from marl_envs import GameEnv, UsageError
+from marl_envs.errors import unknown
 
 _TOGETHER = 512
 logger = logging.getLogger("marl_envs")
@@ -35,33 +36,56 @@ class Evaluation:
     """Played episodes, and what they add up to."""
 
     episodes: tuple[Episode, ...]
+    measured: tuple[str, ...] = ()
+    """From `against`: for each episode, the role that met the fixed opponents."""
 
     def summary(self) -> dict[str, Any]:
-        """Plain JSON. Tasks weigh the same and are the unit of `ci95`. Faults are in `faults` and nowhere else."""
-        kinds = {}
-        for kind in sorted({episode.task_kind for episode in self.episodes} - {""}):
-            totals = Evaluation(tuple(episode for episode in self.episodes if episode.task_kind == kind))._totals()
-            kinds[kind] = {name: totals[name] for name in ("episodes", "success", "ci95")}
-        revision = self.episodes[0].revision if self.episodes else None
-        return {**self._totals(), "kinds": kinds, "revision": revision}
+        """Plain JSON. Tasks weigh the same and are the unit of `ci95`. Faults are in `faults` and nowhere else.
+
+        A competitive game also has `wins` by role. Its `success` is the win rate of the roles that `against` measured,
+        or else of the first role.
+        """
+        outcomes = list(self._outcomes())
+        kinds = sorted({episode.task_kind for episode in self.episodes} - {""})
+        summary = {
+            **_success(outcomes),
+            **self._totals(),
+            "kinds": {kind: _success([own for own in outcomes if own[0].task_kind == kind]) for kind in kinds},
+            "revision": self.episodes[0].revision if self.episodes else None,
+        }
+        if self.episodes and self.episodes[0].competitive:
+            summary["wins"] = {
+                role: self._wins(role) for role in dict.fromkeys(self.measured or self.episodes[0].sides)
+            }
+        return summary
+
+    def _outcomes(self, role: str | None = None) -> Iterator[tuple[Episode, float]]:
+        """The scored episodes, each with its success or win. With a `role`, those that measure it."""
+        for index, episode in enumerate(self.episodes):
+            if episode.result is None:
+                continue
+            if not episode.competitive:
+                yield episode, episode.result.success
+            elif not self.measured:
+                yield episode, episode.win(role or episode.sides[0])
+            elif role in (None, self.measured[index]):
+                yield episode, episode.win(self.measured[index])
+
+    def _wins(self, role: str) -> dict[str, Any]:
+        found = _success(list(self._outcomes(role)))
+        return {"episodes": found["episodes"], "rate": found["success"], "ci95": found["ci95"]}
 
     def _totals(self) -> dict[str, Any]:
         scored = [(episode, episode.result) for episode in self.episodes if episode.result is not None]
-        by_task: dict[str, list[bool]] = defaultdict(list)
         rewards: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-        for episode, result in scored:
-            by_task[episode.task_id].append(result.success)
+        for _, result in scored:
             for agent, terms in result.rewards.items():
                 for term, value in terms.items():
                     rewards[agent][term] += value
-        success = fmean(map(fmean, by_task.values())) if scored else None
         turns = [turn for episode, _ in scored for turn in episode.turns]
         return {
-            "episodes": len(scored),
-            "success": success,
-            "ci95": None if success is None else list(wilson(success, len(by_task))),
             "faults": len(self.episodes) - len(scored),
-            "tasks": len(by_task),
+            "tasks": len({episode.task_id for episode, _ in scored}),
             "score": fmean(result.score for _, result in scored) if scored else None,
             "turns": len(turns) / len(scored) if scored else None,
             "parse_failures": sum(turn.parse_error is not None for turn in turns),
@@ -71,6 +95,15 @@ class Evaluation:
                 a: {term: total / len(scored) for term, total in terms.items()} for a, terms in rewards.items()
             },
         }
+
+
+def _success(outcomes: Sequence[tuple[Episode, float]]) -> dict[str, Any]:
+    by_task: dict[str, list[float]] = defaultdict(list)
+    for episode, outcome in outcomes:
+        by_task[episode.task_id].append(outcome)
+    success = fmean(map(fmean, by_task.values())) if outcomes else None
+    interval = None if success is None else list(wilson(success, len(by_task)))
+    return {"episodes": len(outcomes), "success": success, "ci95": interval}
 
 
 def pick_tasks(env: GameEnv, episodes: int | None) -> list[int]:
@@ -105,7 +138,20 @@ def evaluate(
     label: str | None = None,
     on_episode: Callable[[Episode], None] | None = None,
 ) -> Evaluation:
-    """Play `episodes` episodes, or every task once, each `samples` times in a row. With a `label`, show progress."""
+    """Play a set of tasks. Every seed and policy gets the same ones.
+
+    Args:
+        env: Gives the tasks. It is left as it was.
+        policies: By role.
+        episodes: How many to play; by default one for every task.
+        samples: How often to play each of them, in a row.
+        seed: Decides all chances.
+        label: Show progress under this name.
+        on_episode: Given each episode as soon as it has ended.
+
+    Returns:
+        The episodes in the order of their tasks, with their `summary()`.
+    """
     check_cast(env, policies)
     positions = [position for position in pick_tasks(env, episodes) for _ in range(samples)]
     check_openings(env, dict.fromkeys(positions), policies)
@@ -124,6 +170,40 @@ def evaluate(
             )
     _report_overlong(played)
     return Evaluation(tuple(played))
+
+
+def against(
+    env: GameEnv,
+    policies: Mapping[str, Policy],
+    opponents: Mapping[str, Policy],
+    episodes: int | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Score a competitive game. Self-play cannot, since one side's gain is the other's loss.
+
+    Args:
+        env: Gives the tasks.
+        policies: By role. Each solving role among them plays the tasks once, with `opponents` in all the other roles.
+        opponents: A fixed policy for every role.
+        episodes: How many each role plays; by default one for every task.
+        **options: Those of `evaluate`.
+
+    Returns:
+        All those episodes. The summary has each role's win rate in `wins`, and their mean in `success`.
+    """
+    if not env.game.competitive:
+        raise UsageError(f"{env.metadata['name']} is not competitive, so it has no opponents")
+    for role in policies:
+        if role not in env.roles:
+            raise unknown("role", role, env.roles)
+    played: list[Episode] = []
+    measured: list[str] = []
+    for role in policies:
+        if role not in env.game.supporting:
+            own = evaluate(env, {**opponents, role: policies[role]}, episodes, **options).episodes
+            played += own
+            measured += [role] * len(own)
+    return Evaluation(tuple(played), tuple(measured))
 
 
 def _report_overlong(played: Sequence[Episode]) -> None:

@@ -46,6 +46,8 @@ class Sampling:
 
 def with_memory(messages: Sequence[dict[str, Any]], memory: Sequence[str]) -> Messages:
     """A chat with recalled notes at the end of its system message."""
+    if not memory:
+        return tuple(messages)
     system, *rest = messages
     notes = (f"[memory] {note}" for note in memory)
     return ({**system, "content": "\n".join([system["content"], *notes])}, *rest)

@@ -78,14 +78,15 @@ class _Playing:
                 self.turns[-1] = replace(self.turns[-1], rewards=tally(paid))
             return
         env.step(reply.text)
+        after = env.game_state
         turn = Turn(
             id=f"{self.name}/{state.turn}",
             parent=self.turns[-1].id if self.turns else None,
             index=state.turn,
             agent=agent,
             context_id=before.context_id(agent),
-            text=env.game_state.events[len(state.events)].text,
-            rewards=tally(env.game_state.payments[len(state.payments) :]),
+            text=after.events[len(state.events)].text,
+            rewards=tally(after.payments.since(len(state.payments))),
             state_key=before.state_key,
             finish_reason=reply.finish_reason,
             parse_error=env.parse_error(agent),
@@ -115,7 +116,7 @@ class _Playing:
             fault=self.fault,
             team=env.game.team,
             instructions={agent: env.system_prompt(agent) for agent in env.possible_agents},
-            events=env.game_state.events,
+            events=tuple(env.game_state.events),
             forks=tuple(self.forks),
         )
 

@@ -96,7 +96,8 @@ class PolicyLoader:
         member = team.members[role]
         if member.model is not None:
             adapter = member.adapter and team.locate(member.adapter)
-            policy = self._local(team.locate(member.model), adapter, make_sampling({**member.sampling, **settings}))
+            sampling = make_sampling({**member.sampling, **settings})
+            policy = self._local(team.locate(member.model), adapter, sampling, **team.base_options(member))
             if member.memory is None:
                 return policy
             return Remembering(policy, Memory(MemorySettings()).load(Path(team.locate(member.memory))))
@@ -106,10 +107,10 @@ class PolicyLoader:
             raise UsageError(f"in {team.folder}, {role} was played by {played_by}; name it with --policy {role}=SPEC")
         return ScriptedPolicy(member.policy)
 
-    def _local(self, model: str, adapter: str | None, sampling: Sampling) -> Policy:
+    def _local(self, model: str, adapter: str | None, sampling: Sampling, revision: str | None = None) -> Policy:
         require("torch", "train", f"the local model {model}")
         require("peft", "train", f"the local model {model}")
         from marl_agents.local.models import ModelShelf
 
         self._shelf = self._shelf or ModelShelf()
-        return self._shelf.policy(model, adapter, sampling)
+        return self._shelf.policy(model, adapter, sampling, revision)

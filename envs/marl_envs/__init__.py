@@ -3,6 +3,7 @@
 from marl_envs import verifiers
 from marl_envs.core.checker import check_env
 from marl_envs.core.env import GameEnv, Result
+from marl_envs.core.foreign import from_pettingzoo
 from marl_envs.core.game import Game
 from marl_envs.core.moves import Move
 from marl_envs.core.openai_format import from_openai
@@ -24,6 +25,7 @@ __all__ = [
     "as_gym",
     "check_env",
     "from_openai",
+    "from_pettingzoo",
     "list_envs",
     "make",
     "register",

@@ -52,12 +52,14 @@ class ModelShelf:
     """Keeps one copy of each model, however many roles and adapters use it."""
 
     def __init__(self) -> None:
-        self._models: dict[str, tuple[Any, Any]] = {}
-        self._wrapped: dict[str, PeftModel] = {}
+        self._models: dict[tuple[str, str | None], tuple[Any, Any]] = {}
+        self._wrapped: dict[tuple[str, str | None], PeftModel] = {}
 
-    def policy(self, name: str, adapter: str | None, sampling: Sampling) -> LocalPolicy:
+    def policy(self, source: str, adapter: str | None, sampling: Sampling, revision: str | None = None) -> LocalPolicy:
+        """A policy on the model at `source`, at a hub `revision` if one is given, with the adapter in that folder."""
+        name = source, revision
         if name not in self._models:
-            model, tokenizer = load_model(name)
+            model, tokenizer = load_model(source, revision=revision)
             cast_weights(model, best_dtype(best_device()))
             self._models[name] = model.to(best_device()), tokenizer
         model, tokenizer = self._models[name]

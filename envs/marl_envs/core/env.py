@@ -14,6 +14,7 @@ from pettingzoo import AECEnv
 
 from marl_envs.core import views
 from marl_envs.core.game import PLAYERS, Game
+from marl_envs.core.immutable import check_immutable
 from marl_envs.core.openai_format import to_openai
 from marl_envs.core.referee import Judge, Referee, Rewards, tally
 from marl_envs.core.spaces import AnyText, chat_space
@@ -147,8 +148,10 @@ class GameEnv(AECEnv):
             raise TypeError(f"a move is a str, but {state.agent} played {type(action).__name__}")
 
     def observe(self, agent: str) -> dict[str, views.Messages]:
+        """`{"messages": ...}`: the agent's chat so far. It ends with a user message when the agent is to move."""
         state = self.game_state
-        return {"messages": self._chat(agent, agent == state.agent and state.outcome is None)}
+        to_move = agent == state.agent and state.outcome is None
+        return {"messages": views.present_chat(self.system_prompt(agent), state.events, agent, to_move)}
 
     def observation_space(self, agent: str) -> Space:
         if (agent, "observation") not in self._spaces:
@@ -192,6 +195,8 @@ class GameEnv(AECEnv):
 
     def system_prompt(self, agent: str) -> str:
         """The agent's system message, with its tools."""
+        if agent not in self.possible_agents:
+            raise unknown("agent", agent, self.possible_agents)
         role = role_of(agent)
         return views.with_tools(self._prompts[role], self.game.tools(self.game_state, role))
 
@@ -210,7 +215,7 @@ class GameEnv(AECEnv):
     @property
     def state_key(self) -> str:
         """Equal for two situations that are the same, in any process."""
-        return hashlib.blake2b(repr(self.game.key(self.game_state)).encode(), digest_size=8).hexdigest()
+        return self.game.state_key(self.game_state)
 
     @property
     def result(self) -> Result | None:
@@ -269,7 +274,8 @@ class GameEnv(AECEnv):
             without: Leave out these turns and all that they caused to be said.
             undo_restarts: Keep what the restarts of these turns dropped.
         """
-        return self._chat(agent, True, before, without, undo_restarts)
+        seen = views.visible(self.game_state.events, agent, before, without, undo_restarts)
+        return views.chat(self.system_prompt(agent), seen, to_move=True)
 
     def transcript(self) -> str:
         """The episode so far, for people to read. It shows private text too."""
@@ -311,18 +317,14 @@ class GameEnv(AECEnv):
             return self.tasks[int(wanted)]
         raise UsageError(f"task {wanted!r} is neither an id nor a position from 0 to {len(self.tasks) - 1}")
 
-    def _chat(self, agent: str, to_move: bool, *filters: Any) -> views.Messages:
-        if agent not in self.possible_agents:
-            raise unknown("agent", agent, self.possible_agents)
-        return views.chat(self.system_prompt(agent), views.visible(self.game_state.events, agent, *filters), to_move)
-
     def _enter(self, state: State) -> None:
         """Derive PettingZoo's dictionaries from a new state, reading only what it adds to the one before."""
         paid, logged = (0, 0) if self._state is None else (len(self._state.payments), len(self._state.events))
+        check_immutable(state.data, None if self._state is None else self._state.data)
         self._state = state
         self.agent_selection = state.agent if state.agent in self.agents else self.agents[0]
         self.rewards = dict.fromkeys(self.agents, 0.0)
-        for payment in state.payments[paid:]:
+        for payment in state.payments.since(paid):
             if payment.agent in self.rewards:
                 self.rewards[payment.agent] += payment.value
         self._accumulate_rewards()
@@ -330,7 +332,7 @@ class GameEnv(AECEnv):
         self.truncations = dict.fromkeys(self.agents, truncated)
         self.terminations = dict.fromkeys(self.agents, state.outcome is not None and not truncated)
         self._infos = None
-        for _, kind, sender, to, text in state.events[logged:]:
+        for _, kind, sender, to, text in state.events.since(logged):
             if kind in ("restart", "fresh") and to[0] in self._context_ids:
                 self._context_ids = {**self._context_ids, to[0]: self._context_ids[to[0]] + 1}
             elif kind in ("move", "malformed") and sender in self._parse_errors:

@@ -1,13 +1,14 @@
 """The contract between a game and everything else."""
 
+import hashlib
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from random import Random
 from typing import Any, ClassVar, Generic
 
 from marl_envs.core.moves import Move
-from marl_envs.core.state import State, TaskT, role_of
+from marl_envs.core.state import Event, State, TaskT, role_of
 from marl_envs.data.records import Record
 from marl_envs.data.sources import Source
 from marl_envs.data.tasks import TaskList, read_tasks
@@ -15,13 +16,14 @@ from marl_envs.errors import UsageError
 
 SOLO = "solo_0"
 PLAYERS = ("expert", "noisy", "idle", "random")
+_UNSKILLED = ("idle", "random")
 
 
 class Game(Generic[TaskT]):
     """Rules over immutable state. A game keeps no episode of its own, so one instance serves every fork.
 
-    A subclass sets `roles` and writes `generate`, `instructions`, `start`, `apply` and `script`. Keyword arguments of
-    its `__init__` become options of `make`.
+    A subclass sets `roles` and writes `generate`, `instructions`, `start`, `apply` and, for scripted players,
+    `script`. Keyword arguments of its `__init__` become options of `make`.
     """
 
     roles: ClassVar[tuple[str, ...]]
@@ -104,9 +106,20 @@ class Game(Generic[TaskT]):
         """Settle an episode that ran out of turns or context. It must end as a failure."""
         return state.end(False, reason)
 
+    @property
+    def players(self) -> tuple[str, ...]:
+        """The scripted players that `script` can play, besides the exploits."""
+        return _UNSKILLED if type(self).script is Game.script else PLAYERS
+
     def script(self, name: str, state: State[TaskT], rng: Random) -> str:
-        """The move of `expert`, `noisy`, `idle`, `random` or an exploit for `state.agent`, from any state."""
-        raise NotImplementedError
+        """The move of `expert`, `noisy`, `idle`, `random` or an exploit for `state.agent`, from any state.
+
+        A game that leaves this out has only `idle`, who says nothing, and `random`, who repeats a word that it heard.
+        """
+        if name not in _UNSKILLED:
+            raise UsageError(f"{type(self).__name__} has no script, so it has no {name!r} player; name another policy")
+        words = " ".join(state.heard(state.agent)).split()
+        return rng.choice(words) if words and name == "random" else ""
 
     def blind_wins(self, tasks: Sequence[TaskT]) -> float:
         """How many of `tasks` the best policy that gathers no information solves. No exploit may solve more.
@@ -117,5 +130,27 @@ class Game(Generic[TaskT]):
 
     def key(self, state: State[TaskT]) -> Hashable:
         """A value that is equal, with an equal `repr`, when two situations are the same. Thinking does not count."""
-        said = tuple(event[1:] for event in state.events if event.kind not in ("move", "malformed"))
-        return state.task.id, state.agent, said
+        return state.task.id, state.agent, tuple(_said(state.events))
+
+    def state_key(self, state: State[TaskT]) -> str:
+        """A short digest of `key`."""
+        if type(self).key is not Game.key:
+            return hashlib.blake2b(repr(self.key(state)).encode(), digest_size=8).hexdigest()
+        # The default key holds the whole history, so its `repr` is hashed piece by piece as the history grows.
+        opening = hashlib.blake2b(f"({state.task.id!r}, {state.agent!r}, (".encode(), digest_size=8)
+        so_far, count = state.events.summary(("key", state.task.id, state.agent), (opening, 0), _hash_more)
+        whole = so_far.copy()
+        whole.update(b",))" if count == 1 else b"))")
+        return whole.hexdigest()
+
+
+def _said(events: Iterable[Event]) -> list[tuple[Any, ...]]:
+    return [event[1:] for event in events if event.kind not in ("move", "malformed")]
+
+
+def _hash_more(hashed: tuple[hashlib.blake2b, int], events: list[Event]) -> tuple[hashlib.blake2b, int]:
+    digest, count = hashed[0].copy(), hashed[1]
+    for said in _said(events):
+        digest.update(f"{', ' if count else ''}{said!r}".encode())
+        count += 1
+    return digest, count

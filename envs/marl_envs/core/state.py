@@ -1,10 +1,11 @@
 """The immutable state of an episode. Every method returns a new state, which is what makes forks free."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
+from marl_envs.core.log import Log
 from marl_envs.data.tasks import Task
 
 TaskT = TypeVar("TaskT", bound=Task)
@@ -52,8 +53,8 @@ class State(Generic[TaskT]):
     """Whatever else the game tracks. It must be immutable."""
     turn: int = 0
     """How many moves have been made, the one being applied included."""
-    events: tuple[Event, ...] = ()
-    payments: tuple[Payment, ...] = ()
+    events: Log[Event] = field(default_factory=Log)
+    payments: Log[Payment] = field(default_factory=Log)
     outcome: Outcome | None = None
     luck: str = ""
     """The seed of `chance`. The environment sets it before each move."""
@@ -109,7 +110,9 @@ class State(Generic[TaskT]):
 
     def pay(self, agent: str, **terms: float) -> Self:
         """Add named reward terms to any agent's return."""
-        paid = self.payments + tuple([Payment(self.turn - 1, agent, term, float(terms[term])) for term in terms])
+        paid = self.payments
+        for term, value in terms.items():
+            paid = paid.plus(Payment(self.turn - 1, agent, term, float(value)))
         return type(self)(self.task, self.agent, self.data, self.turn, self.events, paid, self.outcome, self.luck)
 
     def end(
@@ -121,15 +124,19 @@ class State(Generic[TaskT]):
 
     def heard(self, agent: str, sender: str | None = None) -> list[str]:
         """What `agent` was told in its present context, oldest first: all that a fair scripted player may read."""
-        told: list[str] = []
-        for event in self.events:
-            if agent in event.to:
-                if event.kind == "fresh":
-                    told.clear()
-                elif event.kind in ("message", "result") and sender in (None, event.sender):
-                    told.append(event.text)
-        return told
+
+        def extend(earlier: list[str], events: list[Event]) -> list[str]:
+            told = earlier.copy()
+            for event in events:
+                if agent in event.to:
+                    if event.kind == "fresh":
+                        told.clear()
+                    elif event.kind in ("message", "result") and sender in (None, event.sender):
+                        told.append(event.text)
+            return told
+
+        return self.events.summary(("heard", agent, sender), list[str](), extend).copy()
 
     def _log(self, kind: Kind, sender: str, to: tuple[str, ...], text: str) -> Self:
-        events = (*self.events, Event(self.turn - 1, kind, sender, to, text))
+        events = self.events.plus(Event(self.turn - 1, kind, sender, to, text))
         return type(self)(self.task, self.agent, self.data, self.turn, events, self.payments, self.outcome, self.luck)
