@@ -142,9 +142,9 @@ def ours(setup: Setup, *, tie_half: bool = False) -> dict[str, Any]:
         return groups
 
     class Counting(MultiAgentGRPOTrainer):
-        def trl_loss(self, tokens: Any) -> torch.Tensor:
+        def trl_loss(self, tokens: Any, step_turns: int) -> torch.Tensor:
             meter.trained += len(tokens.logprobs)
-            return super().trl_loss(tokens)
+            return super().trl_loss(tokens, step_turns)
 
     algorithm = Algorithm(sampler=sampler, credit=lambda group: [credits.get(turn.id, 0.0) for turn in group.turns])
     size = script.workload.tasks * script.workload.group

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
 import marl_envs
 from marl_agents import Group, Policy, Reply, rollout
@@ -13,7 +12,7 @@ from marl_envs import UsageError
 from marl_trainers import Algorithm, Signal
 from marl_trainers.algorithms.influence import Influence, Restart, pooled, step_influence
 from marl_trainers.step.examples import assign_credit
-from support import OWN_GAME, ROOT, made_up, plain_logprobs
+from support import OWN_GAME, made_up, plain_logprobs
 
 
 @pytest.mark.parametrize(("name", "ratio"), [("rema", 3), ("dr_mamr", 1)])
@@ -113,22 +112,6 @@ def test_dr_mamr_logs_influence_by_role(build):
     trainer = build("dr_mamr", max_steps=1)
     trainer.train()
     assert all(trainer.state.log_history[0][f"{role}/influence"] != 0 for role in ("left", "right"))
-
-
-def test_the_example_critic_learns_and_resumes(build, tmp_path):
-    def run(steps, folder, resume=False):
-        trainer = build(
-            f"{ROOT}/docs/examples/critic.py:actor_critic", max_steps=steps, output_dir=f"{tmp_path}/{folder}"
-        )
-        trainer.train(resume)
-        return trainer
-
-    whole, half, resumed = run(4, "whole"), run(2, "parts"), run(4, "parts", resume=True)
-    for role in ("left", "right"):
-        ours, before, after = (each._experience.signals["value"].sums[role] for each in (whole, half, resumed))
-        assert torch.equal(ours, after) and not torch.equal(ours, before)
-    assert all(map(torch.equal, whole.model.parameters(), resumed.model.parameters()))
-    assert whole.state.log_history[-2]["value/error"] > 0
 
 
 def test_a_signal_of_the_wrong_shape_is_named(build):

@@ -61,7 +61,7 @@ class MultiAgentGRPOTrainer(RLLoop):
         made = _environment(env, env_kwargs or {}, model)
         request = Request(model, made, algorithm, args.asked(), policies, eval_data, processing_class, peft_config)
         run = set_up(request, type(args), None if start is None else RunFolder(start))
-        _check_placement(run, any(optimizers))
+        _check_combination(run, any(optimizers))
         self._holdout, self._stages = run.holdout, Stages(run)
         self._driver = Driver(run, callbacks) if request.algorithm.schedule else None
         self._server = RolloutServer(run.roster, run.plan.place) if run.plan.place.rollout_server else None
@@ -106,12 +106,17 @@ def _environment(env: str | type[Game] | GameEnv, options: Mapping[str, Any], mo
     return made.sibling(**options) if options else made
 
 
-def _check_placement(run: Run, has_optimiser: bool) -> None:
+def _check_combination(run: Run, has_optimiser: bool) -> None:
     place, update, schedule = run.plan.place, run.plan.update, run.request.algorithm.schedule
     if schedule and has_optimiser:
         raise UsageError("in co-training each role makes its own optimiser; choose it with optim")
     if not schedule and (place.ray_address or place.ray_resources):
         raise UsageError("ray_address and ray_resources are for co-training")
+    for role in (role for role, settings in run.plan.start.roles.items() if "learning_rate" in settings):
+        if role not in run.roster.trained:
+            raise UsageError(f"{role} is not trained, so it takes no learning_rate")
+        if run.plan.start.weights == "shared" or has_optimiser:
+            raise UsageError(f"a learning_rate for {role} needs weights=lora or separate, and the trainer's optimiser")
     for mistaken, why in [
         (ranks.count() == 1, "needs several processes; start them with torchrun or accelerate launch"),
         (run.roster.weights.adapters, "shards only trained weights, so it would save nothing with adapters"),

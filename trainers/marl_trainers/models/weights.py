@@ -27,14 +27,18 @@ class Weights:
         self.base, self.dtype = model, dtype
         self.adapters: dict[str, str] = {}
         """The name of each role's adapter."""
+        self._by_adapter: dict[str, list[torch.nn.Parameter]] = {}
         self._base_parameters = dict(model.named_parameters())
         cast_weights(model, torch.float32 if peft_config is None or dtype != torch.bfloat16 else dtype)
         if peft_config is not None:
             self.adapters = {role: role if per_role else _SHARED for role in roles}
             first, *others = dict.fromkeys(self.adapters.values())
             model = get_peft_model(model, peft_config, adapter_name=first)
+            self._by_adapter[first] = [parameter for parameter in model.parameters() if parameter.requires_grad]
             for name in others:
+                earlier = set(model.parameters())
                 model.add_adapter(name, model.peft_config[first])
+                self._by_adapter[name] = [parameter for parameter in model.parameters() if parameter not in earlier]
             model.set_requires_grad([first, *others])
         self.model = model
         self.trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -45,6 +49,10 @@ class Weights:
     def of(self, role: str) -> "Weights":
         """The weights that hold `role`: these, for every role."""
         return self
+
+    def parameters_of(self, role: str) -> list[torch.nn.Parameter]:
+        """The trained parameters that play `role`."""
+        return self._by_adapter[self.adapters[role]] if self.adapters else self.trained
 
     @contextmanager
     def use(self, role: str, *, at_start: bool = False) -> Iterator[None]:

@@ -18,7 +18,7 @@ from marl_trainers.settings.request import storable
 
 _INSTEAD = {
     **dict.fromkeys(("top_p", "top_k", "min_p", "repetition_penalty"), "the loss would not match the sampler"),
-    **dict.fromkeys(("loss_type", "scale_rewards", "importance_sampling_level"), "the algorithm decides this"),
+    **dict.fromkeys(("scale_rewards", "importance_sampling_level"), "the algorithm decides this"),
     "gradient_accumulation_steps": "raise per_device_train_batch_size; micro_batch_tokens bounds the memory",
     "num_train_epochs": "set max_steps",
     "resume_from_checkpoint": "pass it to train()",
@@ -40,7 +40,10 @@ _LAUNCH_OPTIONS = {
 }
 _SERVER_SETTINGS = ("timeout", "retries", "concurrency")
 _WEIGHTS = ("shared", "lora", "separate")
-ROLE_SETTINGS = ("temperature", "max_completion_length", "chat_template_kwargs")
+ROLE_SETTINGS = ("temperature", "max_completion_length", "chat_template_kwargs", "learning_rate")
+TOKEN_LOSSES = ("dapo", "bnpo", "cispo")
+"""The values of `loss_type` that treat each token alone. `TURN_LOSSES` take a turn as one of TRL's sequences."""
+TURN_LOSSES = ("grpo", "dr_grpo", "sapo", "luspo", "vespo")
 
 
 @dataclass
@@ -85,7 +88,7 @@ class MultiAgentGRPOConfig(GRPOConfig):
     With a `rollout_server` it is 2 by default."""
     lora_rank: int = 16
     roles: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By role, its own `temperature`, `max_completion_length` or `chat_template_kwargs`."""
+    """By role, its own `temperature`, `max_completion_length`, `chat_template_kwargs` or `learning_rate`."""
     context_length: int | None = None
     """By default, the model's own."""
     micro_batch_tokens: int = 2048
@@ -136,6 +139,11 @@ class MultiAgentGRPOConfig(GRPOConfig):
         }
         return asked | {name: getattr(self, name) for name in defaults if getattr(self, name) != self._at_first[name]}
 
+    @property
+    def n_gpu(self) -> int:
+        """A process trains on one GPU, however many it sees. `transformers` would copy the model to them all."""
+        return min(super().n_gpu, 1)
+
     def __post_init__(self) -> None:
         self._refuse_unsupported()
         self._check_ranges()
@@ -159,7 +167,7 @@ class MultiAgentGRPOConfig(GRPOConfig):
         undecided = {"per_device_train_batch_size": size, "max_steps": self.max_steps, "bf16": self.bf16}
         undecided["num_generations"] = self.num_generations
         undecided |= {"fsdp": self.fsdp, "fsdp_config": None}
-        self.fsdp, self.num_generations = None, self.num_generations or 2
+        self.fsdp, self.num_generations = None, max(2, self.num_generations or 2)
         self.per_device_train_batch_size, self.max_steps = self.num_generations, self.max_steps or 1
         undecided["per_device_eval_batch_size"] = self.per_device_eval_batch_size
         self.per_device_eval_batch_size: int = self.num_generations
@@ -201,7 +209,7 @@ class MultiAgentGRPOConfig(GRPOConfig):
     def _check_ranges(self) -> None:
         least = {
             "max_steps": 0, "warm_start_steps": 0, "eval_episodes": 0, "beta": 0, "learning_rate": 0, "seed": 0,
-            "warm_start_learning_rate": 0, "epsilon": 0, "num_generations": 2, "per_device_train_batch_size": 1,
+            "warm_start_learning_rate": 0, "epsilon": 0, "num_generations": 1, "per_device_train_batch_size": 1,
             "warm_start_batch_size": 1, "lora_rank": 1, "micro_batch_tokens": 1, "num_iterations": 1,
             "max_generated_tokens": 1, "importance_cap": 1, "eval_samples": 0, "warm_start_recall": 0,
         }  # fmt: skip
@@ -212,6 +220,8 @@ class MultiAgentGRPOConfig(GRPOConfig):
             raise unknown("weights", self.weights, _WEIGHTS)
         if self.warm_start_teacher not in (None, *PLAYERS):
             raise unknown("teacher", self.warm_start_teacher, PLAYERS)
+        if self.loss_type not in TOKEN_LOSSES + TURN_LOSSES:
+            raise unknown("loss_type", self.loss_type, TOKEN_LOSSES + TURN_LOSSES)
         if self.eval_split not in ("test", "validation"):
             raise unknown("eval_split", self.eval_split, ("test", "validation"))
         if (self.importance_cap is not None or self.rollout_server) and self.num_iterations > 1:
@@ -223,6 +233,9 @@ class MultiAgentGRPOConfig(GRPOConfig):
             for name in settings:
                 if name not in ROLE_SETTINGS:
                     raise unknown("role setting", name, ROLE_SETTINGS)
+            rate = settings.get("learning_rate", 0)
+            if not isinstance(rate, int | float) or not rate >= 0:
+                raise UsageError(f"a role's learning_rate is a number from 0 up, not {rate!r}")
         for name in ("max_steps", "save_steps"):
             # A checkpoint between two uses of one rollout could not be resumed exactly.
             if self.num_iterations > 1 and (getattr(self, name) or 0) % self.num_iterations:

@@ -18,9 +18,10 @@ _TABLE = {
         neftune_noise_alpha num_train_epochs parallelism_config per_device_eval_batch_size push_to_hub
         resume_from_checkpoint save_only_model torch_compile* train_sampling_strategy use_liger_kernel
         router_aux_loss_coef disable_dropout cast_lm_head_to_fp32 num_generations_eval ds3_gather_for_generation
-        pad_to_multiple_of top_p top_k min_p generation_kwargs repetition_penalty cache_implementation *vllm* sapo_*
-        vespo_* importance_sampling_level reward_weights multi_objective_aggregation scale_rewards loss_type
-        mask_truncated_completions sync_ref_model ref_model_* *entropy* max_tool_calling_iterations
+        pad_to_multiple_of top_p top_k min_p generation_kwargs repetition_penalty cache_implementation *vllm*
+        importance_sampling_level reward_weights multi_objective_aggregation scale_rewards
+        mask_truncated_completions sync_ref_model ref_model_* top_entropy_quantile use_adaptive_entropy entropy_coef_* entropy_target
+        max_tool_calling_iterations
         off_policy_mask_threshold use_bias_correction_kl log_completions* log_multimodal num_completions_to_print
         log_unique_prompts *transformers_*""",
     "start": """
@@ -32,7 +33,7 @@ _TABLE = {
         num_generations shuffle_dataset processes""",
     "update": """
         algorithm algorithm_kwargs learning_rate lr_scheduler_* warmup_steps optim* adam_* weight_decay max_grad_norm
-        beta delta epsilon epsilon_high num_iterations importance_cap fsdp""",
+        beta delta epsilon epsilon_high num_iterations importance_cap fsdp loss_type sapo_* vespo_* entropy_coef""",
     "scoring": "eval_data eval_episodes eval_samples eval_split score_base",
     "place": """
         output_dir run_name project report_to trackio_* hub_* disable_tqdm log_* logging_* save_* eval_* do_* debug

@@ -5,9 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypedDict
 
+from marl_envs import UsageError
 from marl_envs.errors import unknown
-from marl_trainers.settings.config import MultiAgentGRPOConfig
+from marl_trainers.algorithm import GROUP_SIZE, Algorithm
+from marl_trainers.settings.config import TURN_LOSSES, MultiAgentGRPOConfig
 from marl_trainers.settings.request import Request, merged
+from marl_trainers.weighting import by_token
 
 logger = logging.getLogger("marl_trainers")
 TINY, SMALL = 10**7, 10**9
@@ -73,7 +76,23 @@ def with_defaults(
     settings.setdefault("save_steps", config.save_steps)
     for name in ("max_steps", "save_steps"):
         _round_for_algorithm(settings, request.asked, "num_iterations", name)
-    return config(**settings)
+    args = config(**settings)
+    _check_loss(args, request.algorithm)
+    return args
+
+
+def _check_loss(args: MultiAgentGRPOConfig, algorithm: Algorithm) -> None:
+    """Refuse the settings of TRL's loss that the algorithm would leave without effect."""
+    corrected = args.importance_cap is not None or args.rollout_server or algorithm.schedule
+    if algorithm.loss is not None:
+        for name in ("loss_type", "entropy_coef", "epsilon", "epsilon_high", "delta"):
+            if getattr(args, name) != getattr(MultiAgentGRPOConfig, name):
+                raise UsageError(f"{name} is a setting of TRL's loss, and the algorithm has a loss of its own")
+    elif args.loss_type in TURN_LOSSES and (algorithm.weighting is not by_token or corrected):
+        raise UsageError(
+            f"loss_type={args.loss_type!r} says how much each turn weighs, so it goes with no other weighting than "
+            "by_token, and with no importance weights"
+        )
 
 
 def _round_for_algorithm(settings: dict[str, Any], asked: Mapping[str, Any], unit: str, name: str) -> None:
@@ -107,7 +126,9 @@ def with_presets(args: MultiAgentGRPOConfig, request: Request, models: ModelFact
         preset["warm_start_steps"] = 0
     if size == "tiny" and _has_long_episodes(args, models, teacher):  # so that a run still takes minutes
         preset |= {"warm_start_batch_size": 16, "tasks": 16, "max_steps": 20}
-    preset["per_device_train_batch_size"] = preset.pop("tasks") * args.num_generations
+    # With groups of one, a step takes more tasks and has as many episodes.
+    episodes_per_task = GROUP_SIZE if args.num_generations == 1 else args.num_generations
+    preset["per_device_train_batch_size"] = preset.pop("tasks") * episodes_per_task
     preset["max_steps"] = (preset["max_steps"] if args.max_generated_tokens is None else ENDLESS) * args.num_iterations
     if adapters or args.weights == "lora":
         preset["learning_rate"] *= _ADAPTER_RATE

@@ -84,12 +84,14 @@ class Experience:
         self._align_signals()
         if any(signal.embeds for signal in self.signals.values()):
             self._roster.remember_start()
+        self._roster.load_value_heads({})
         if checkpoint is not None:
             state = torch.load(checkpoint / EXPERIENCE, map_location="cpu", weights_only=True)
             check_version(state, checkpoint / EXPERIENCE)
             self.generated_tokens, self._tasks_played = state["generated_tokens"], state["tasks_played"]
             for name, signal in self.signals.items():
                 signal.load_state_dict(state["signals"][name])
+            self._roster.load_value_heads(state.get("value_heads", {}))
 
     def goes_on(self, steps: int, record: Record) -> bool:
         budget = self._rollouts.max_generated_tokens
@@ -124,8 +126,9 @@ class Experience:
 
     def save(self, checkpoint: Path) -> Mapping[str, Any]:
         signals = {name: signal.state_dict() for name, signal in self.signals.items()}
+        learned = {"signals": signals, "value_heads": self._roster.value_heads_state()}
         counts = {"generated_tokens": self.generated_tokens, "tasks_played": self._tasks_played}
-        torch.save({"format_version": FORMAT_VERSION, "signals": signals, **counts}, checkpoint / EXPERIENCE)
+        torch.save({"format_version": FORMAT_VERSION, **learned, **counts}, checkpoint / EXPERIENCE)
         return {}
 
     def _align_signals(self) -> None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +58,8 @@ class RLLoop(TRLBridge):
         self._examples: list[Example] = []
         self._advance: Advance = lambda *_: None
         self._warned_of_ties = False
+        rates = {role: plan.start.roles.get(role, {}).get("learning_rate") for role in roster.trained}
+        self._rates = [(roster.weights.of(r).parameters_of(r), rate) for r, rate in rates.items() if rate is not None]
         self.add_callback(_AfterStep(self._after_step))
 
     def reinforce(self, checkpoint: Path | None) -> TrainOutput:
@@ -82,6 +85,7 @@ class RLLoop(TRLBridge):
             self._examples = self._collect(number)
         rolled = time.perf_counter()
         loss = self._backward(self._examples)
+        self.scale_loss(any(parameter.grad is not None for parameter in self._roster.weights.trained))
         times = {"rollout": rolled - began, "update": time.perf_counter() - rolled, "clock": time.time()}
         self.record({f"time/{name}": seconds for name, seconds in times.items()})
         return loss * ranks.count()  # the trainer logs the mean over processes
@@ -99,8 +103,8 @@ class RLLoop(TRLBridge):
         update = Update(
             roster=self._roster,
             plan=self.plan,
-            turn_ratio=self.algorithm.ratio == "turn",
-            loss=self.trl_loss,
+            algorithm=self.algorithm,
+            trl_loss=partial(self.trl_loss, step_turns=sum(ranks.gathered(len(examples)))),
             accelerator=self.accelerator,
             shards=self._shards,
             record=self.record,
@@ -109,6 +113,7 @@ class RLLoop(TRLBridge):
 
     def _after_step(self, control: Any) -> None:
         """When the source has no more, end RL as if this step were the last of `max_steps`."""
+        self.scale_loss(True)
         if not self._source.goes_on(self.state.global_step, self.record):
             control.should_training_stop, control.should_save = True, self.plan.place.save_strategy != "no"
             control.should_log, control.should_evaluate = True, self.plan.place.eval_strategy != "no"

@@ -5,13 +5,14 @@ over `training_step`, and hands TRL's loss one flat row of tokens at a time, wit
 """
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate.utils import patch_environment  # type: ignore[import-untyped]
 from datasets import Dataset
+from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, ProgressCallback, Trainer
 from trl import GRPOTrainer
@@ -19,8 +20,8 @@ from trl.trainer.utils import disable_dropout_in_model
 
 from marl_trainers.distributed import ranks
 from marl_trainers.distributed.sharding import Shards
-from marl_trainers.settings.config import MultiAgentGRPOConfig
-from marl_trainers.step.update import Tokens
+from marl_trainers.losses import Tokens
+from marl_trainers.settings.config import TURN_LOSSES, MultiAgentGRPOConfig
 
 
 def _unused_reward(**_: Any) -> list[float]:
@@ -63,7 +64,9 @@ class TRLBridge(GRPOTrainer):
         self.model = self.model_wrapped = model
         self.beta = stock.beta = args.beta
         stock.model_init_kwargs, stock.generation_batch_size, stock.fsdp = args.model_init_kwargs, None, args.fsdp
-        self.current_gradient_accumulation_steps = 1
+        self.aux_loss_enabled = False  # a mixture of experts trains without its router's balancing loss
+        self._rates: Sequence[tuple[Sequence[torch.nn.Parameter], float]] = ()
+        """Parameters with a learning rate of their own."""
         self._staging: Path | None = None
         self._shards: Shards | None = None
         self.remove_callback(PrinterCallback)
@@ -100,6 +103,12 @@ class TRLBridge(GRPOTrainer):
     def create_optimizer(self, *args: Any, **kwargs: Any) -> Any:
         new = self.optimizer is None
         optimizer = super().create_optimizer(*args, **kwargs)
+        for parameters, rate in self._rates if new else ():
+            chosen = set(parameters)
+            for group in list(optimizer.param_groups):
+                moved = [parameter for parameter in group["params"] if parameter in chosen]
+                group["params"] = [parameter for parameter in group["params"] if parameter not in chosen]
+                optimizer.param_groups += [{**group, "params": moved, "lr": rate}] if moved else []
         if self._shards and new:
             self._shards.take_over(optimizer)
         return optimizer
@@ -116,28 +125,50 @@ class TRLBridge(GRPOTrainer):
         else:
             super()._load_optimizer_and_scheduler(checkpoint)
 
-    def trl_loss(self, tokens: Tokens) -> torch.Tensor:
-        """The part of the batch's loss that these `tokens` make, as a scalar."""
-        # TRL clamps both the mask's sum and the divisor to at least 1, so both are scaled up.
-        scale = len(tokens.weights) / tokens.weights.sum().clamp(max=1.0)
-        ids_1T = torch.zeros_like(tokens.weights, dtype=torch.long)[None]
+    def trl_loss(self, tokens: Tokens, step_turns: int) -> torch.Tensor:
+        """The part of a step's loss that these `tokens` make, as a scalar. The step trains `step_turns` turns."""
+        share: Any
+        if self.loss_type in TURN_LOSSES:
+            # Each turn is a row, and TRL weighs the rows.
+            lengths = [len(turn.token_ids) for turn in tokens.turns]
+            mask_T = torch.ones_like(tokens.weights)
+            share = tokens.weights.sum() if self.loss_type == "vespo" else len(lengths) / step_turns
+            divisor = mask_T.sum()
+        else:
+            # All tokens are one row. TRL clamps both the mask's sum and the divisor to at least 1, so both are scaled.
+            lengths = [len(tokens.weights)]
+            scale = len(tokens.weights) / tokens.weights.sum().clamp(max=1.0)
+            share = tokens.weights.sum() if self.entropy_coef or self.loss_type == "bnpo" else 1
+            mask_T, divisor = tokens.weights * scale, scale * share
+        # TRL takes means over a pass, and divides them by this: one over the pass's share of the step.
+        self.current_gradient_accumulation_steps = 1 / share
+
+        def rows(values_T: torch.Tensor) -> torch.Tensor:
+            return pad_sequence(list(values_T.split(lengths)), batch_first=True)
+
+        ids_RT = rows(torch.ones_like(tokens.turn_index))
         inputs = {
-            "prompt_ids": ids_1T[:, :0],
-            "prompt_mask": ids_1T[:, :0],
-            "completion_ids": ids_1T,
-            "completion_mask": torch.ones_like(ids_1T),
-            "tool_mask": (tokens.weights * scale)[None],
-            "num_items_in_batch": scale,
-            "advantages": tokens.advantages[None],
-            "old_per_token_logps": tokens.old_logprobs[None],
-            "ref_per_token_logps": None if tokens.reference_logprobs is None else tokens.reference_logprobs[None],
+            "prompt_ids": ids_RT[:, :0],
+            "prompt_mask": ids_RT[:, :0],
+            "completion_ids": ids_RT,
+            "completion_mask": ids_RT,
+            "tool_mask": rows(mask_T),
+            "num_items_in_batch": divisor,
+            "advantages": rows(tokens.advantages),
+            "old_per_token_logps": rows(tokens.old_logprobs),
+            "ref_per_token_logps": None if tokens.reference_logprobs is None else rows(tokens.reference_logprobs),
         }
         shared: Any = self.accelerator  # type: ignore[has-type]
         self.accelerator = _Alone(shared)
         try:
-            return self.compute_loss((tokens.logprobs[None], tokens.entropies[None]), inputs)
+            return self.compute_loss((rows(tokens.logprobs), rows(tokens.entropies)), inputs)
         finally:
             self.accelerator = shared
+
+    def scale_loss(self, on: bool) -> None:
+        """Switch float16's loss scaler, which fails on a step that has no gradient."""
+        if self.accelerator.scaler is not None:
+            self.accelerator.scaler._enabled = on
 
     def _get_per_token_logps_and_entropies(self, model: Any, *args: Any, **kwargs: Any) -> tuple[Any, Any, None]:
         logprobs, entropies = model  # `trl_loss` passes the finished forward pass in the model's place

@@ -7,34 +7,24 @@ from typing import Any
 import torch
 
 from marl_agents.local.scoring import Pass, Scorer
+from marl_envs import UsageError
+from marl_trainers.algorithm import Algorithm
 from marl_trainers.distributed import ranks
 from marl_trainers.distributed.sharding import Shards
+from marl_trainers.losses import Loss, Tokens
 from marl_trainers.models.roster import Roster
 from marl_trainers.settings.plan import Plan
 from marl_trainers.step.examples import Example
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tokens:
-    """The sampled tokens of one forward pass, turn after turn. Each tensor is (tokens,)."""
-
-    logprobs: torch.Tensor
-    old_logprobs: torch.Tensor
-    reference_logprobs: torch.Tensor | None
-    entropies: torch.Tensor
-    advantages: torch.Tensor
-    weights: torch.Tensor
-    """Each token's share of the whole batch's loss."""
-
-
-@dataclass(frozen=True, kw_only=True)
 class Update:
-    """Computes the gradient of `loss`, one role at a time."""
+    """Computes the gradient of the algorithm's own loss, or else of `trl_loss`, one role at a time."""
 
     roster: Roster
     plan: Plan
-    turn_ratio: bool
-    loss: Callable[[Tokens], torch.Tensor]
+    algorithm: Algorithm
+    trl_loss: Loss
     accelerator: Any
     shards: Shards | None
     record: Callable[[Mapping[str, float]], None]
@@ -45,7 +35,9 @@ class Update:
         A role with nothing to learn leaves no gradient, not zeros, so that the optimiser's momentum does not move it.
         """
         parameters = self.shards.masters if self.shards else self.roster.weights.trained
-        useful = [example for example in examples if example.advantage or self.plan.update.beta]
+        # Only in the plain loss does a turn with no advantage add nothing.
+        all_count = self.plan.update.beta or self.plan.update.entropy_coef or self.algorithm.loss
+        useful = [example for example in examples if example.advantage or all_count]
         loss = torch.zeros((), device=self.accelerator.device)
         for role in self.roster.trained:
             # Set aside what earlier roles left on shared weights, to measure this role's gradient alone.
@@ -75,10 +67,20 @@ class Update:
         with weights.use(role):
             for scored in scorer.passes(turns):
                 reference_T = torch.cat([references[index] for index in scored.indices]) if references else None
-                loss = self.loss(self._tokens([examples[index] for index in scored.indices], scored, reference_T))
+                loss = self._loss(self._tokens([examples[index] for index in scored.indices], scored, reference_T))
                 self.accelerator.backward(loss)
                 total += loss.detach()
         return total
+
+    def _loss(self, tokens: Tokens) -> torch.Tensor:
+        if self.algorithm.loss is None:
+            return self.trl_loss(tokens)
+        loss = self.algorithm.loss(tokens)
+        if not isinstance(loss, torch.Tensor) or loss.ndim or not loss.requires_grad:
+            raise UsageError("the algorithm's loss must return a scalar tensor that depends on the tokens' logprobs")
+        if not loss.isfinite():
+            raise UsageError(f"the algorithm's loss is {loss.item()}")
+        return loss
 
     def _tokens(self, examples: Sequence[Example], scored: Pass, reference_T: torch.Tensor | None) -> Tokens:
         device = scored.logprobs.device
@@ -93,6 +95,8 @@ class Update:
             entropies=scored.entropies,
             advantages=advantages_E[example_T],
             weights=(weights_E / lengths_E)[example_T],
+            turn_index=example_T,
+            turns=[example.turn for example in examples],
         )
         present_T = scored.logprobs.detach()
         log_ratio_T = present_T - tokens.old_logprobs
@@ -104,7 +108,7 @@ class Update:
             capped = (ratio_T > cap).float().mean().item()
             self.record({"importance/mean": ratio_T.mean().item(), "importance/capped": capped})
             return replace(tokens, old_logprobs=present_T, weights=tokens.weights * ratio_T.clamp(min=1e-12, max=cap))
-        if self.turn_ratio:
+        if self.algorithm.ratio == "turn":
             # Every token gets its turn's mean log-ratio. TRL's own `sequence` level is wrong with fractional masks.
             mean_E = torch.zeros(len(examples), device=device).index_add(0, example_T, log_ratio_T) / lengths_E
             return replace(tokens, old_logprobs=present_T - mean_E[example_T])
