@@ -5,10 +5,13 @@ import pytest
 import torch
 from transformers import AutoTokenizer
 
-from marl_agents import Request, evaluate, rollout
+from marl_agents import Request, Sampling, evaluate, rollout
 from marl_agents.local import decoding, forward, graphs, stores
 from marl_agents.local.chat import ChatCodec
+from marl_agents.local.models import cast_weights
+from marl_agents.local.scoring import Scorer, Text
 from marl_envs import UsageError
+from marl_envs.core.moves import parse_move
 from support import REWRITING, SMOL, count_tokens, plain_logprobs, short_games, small_model, team
 
 KINDS = ["llama", "qwen2", "qwen3", "gpt2"]
@@ -138,3 +141,59 @@ def test_a_long_first_prompt_is_an_error_and_a_later_overflow_a_failure(kind, en
         UsageError, match=r"first prompt of task level0-train-0 has \d+ tokens, over the context length of 9"
     ):
         evaluate(env, team(model, tokenizer, context_length=9), 6)
+
+
+@pytest.mark.parametrize(
+    ("opening", "public"),
+    [("<think>\\n", ""), ("[THINK]", ""), ("<think>\\n\\n</think>\\n", "hunch"), ("", "hunch")],
+)
+def test_a_thought_that_the_template_opens_is_private_and_a_taught_reply_closes_it(opening, public, tokenizer):
+    tokenizer = copy.deepcopy(tokenizer)
+    tokenizer.chat_template += "{% if add_generation_prompt %}{{ '" + opening + "' }}{% endif %}"
+    codec = ChatCodec(tokenizer, {}, None)
+    assert parse_move(codec.decode(tokenizer.encode("hunch", add_special_tokens=False))).public == public
+    for taught in ("Add.", "<think>Hm.</think>Add."):
+        move = parse_move(codec.decode(codec.replies([taught])[0]))
+        assert (move.public, move.error) == ("Add.", None)
+
+
+@torch.no_grad()
+def test_with_longrope_a_token_s_probability_depends_only_on_what_precedes_it(tokenizer):
+    factors = {"short_factor": [1.0] * 4, "long_factor": [1.0, 4.0, 9.0, 16.0]}
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 16, **factors}
+    model = small_model(tokenizer, "phi3", rope_parameters=rope, original_max_position_embeddings=16)
+    drafts = [decoding.Draft(tuple(range(5, 5 + length)), 5, Random(length)) for length in (4, 14, 16, 17, 30)]
+    decoding.Decoder(model, Sampling(temperature=1.0), {2}).complete(drafts)
+    scored = Scorer(model).logprobs([Text(draft.prompt, tuple(draft.tokens)) for draft in drafts])
+    for draft, scores in zip(drafts, scored, strict=True):
+        alone = [
+            model(torch.tensor([draft.ids[:at]])).logits[0, -1].log_softmax(-1)[draft.ids[at]].item()
+            for at in range(len(draft.prompt), len(draft.ids))
+        ]
+        assert draft.logprobs == pytest.approx(alone, abs=1e-4)
+        assert scores.tolist() == pytest.approx(draft.logprobs, abs=1e-4)
+
+
+def test_entropies_have_the_gradient_of_a_plain_pass(tokenizer):
+    model, turn = small_model(tokenizer), Text((5, 6, 7), (8, 9))
+    for scores in Scorer(model, temperature=0.7).passes([turn]):
+        scores.entropies.sum().backward()
+    ours = model.lm_head.weight.grad.clone()
+    model.zero_grad()
+    torch.distributions.Categorical(
+        logits=model(torch.tensor([[5, 6, 7, 8]])).logits[0, 2:] / 0.7
+    ).entropy().sum().backward()
+    assert ours.abs().max() > 0 and torch.allclose(ours, model.lm_head.weight.grad, atol=1e-5)
+
+
+def test_casting_leaves_quantised_weights_packed():
+    kinds = [torch.uint8, torch.float8_e4m3fn, torch.float32]
+    weights = torch.nn.ParameterList(torch.nn.Parameter(torch.ones(2).to(kind), requires_grad=False) for kind in kinds)
+    cast_weights(weights, torch.bfloat16)
+    assert [weight.dtype for weight in weights] == [*kinds[:2], torch.bfloat16]
+
+
+def test_a_gpu_s_cache_is_half_of_its_free_memory(monkeypatch):
+    for name, value in {"mem_get_info": (50, 80), "memory_reserved": 30, "memory_allocated": 20}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda _, value=value: value)
+    assert decoding.cache_bytes(torch.device("cuda")) == 30

@@ -160,5 +160,7 @@ def _flex(plan: Plan, queries: torch.Tensor, seen: Pair) -> torch.Tensor:
     kernel = _flex_kernel(queries.is_cuda)
     # Gradients, trunks and short rows each compile anew. After the default 8 times it would run uncompiled.
     with torch._dynamo.config.patch(recompile_limit=64):
-        output = kernel(*inputs, block_mask=plan.block_mask, scale=1.0, enable_gqa=True)
+        # Left to choose, torch sends short passes to its decoding kernel, which fits only some shapes.
+        options = {"BACKEND": "TRITON"}
+        output = kernel(*inputs, block_mask=plan.block_mask, scale=1.0, enable_gqa=True, kernel_options=options)
     return output.squeeze(0).transpose(0, 1)

@@ -1,6 +1,7 @@
 """Drawing replies token by token, with the log-probability of each."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -34,6 +35,19 @@ class Draft:
     logprobs: list[float] = field(default_factory=list)
     done: bool = False
 
+    @property
+    def ids(self) -> tuple[int, ...]:
+        return (*self.prompt, *self.tokens)
+
+
+def cache_bytes(device: torch.device) -> int:
+    """How much one role's keys and values may take: half of what a GPU has free, or a fixed amount elsewhere."""
+    if device.type != "cuda":
+        return _CACHE_BYTES
+    free, _ = torch.cuda.mem_get_info(device)
+    held_unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return (free + held_unused) // 2
+
 
 class Decoder:
     """Completes drafts for one set of weights. `clear` it when they change."""
@@ -48,6 +62,7 @@ class Decoder:
 
     def clear(self) -> None:
         self._packed: PackedWeights | None = None
+        self._cache_bytes: int | None = None  # measured when a rollout begins, after the last update has freed its own
         self._evict()
 
     def _evict(self) -> None:
@@ -56,7 +71,8 @@ class Decoder:
 
     def complete(self, drafts: Sequence[Draft]) -> None:
         dtype = forward.compute_dtype(self._model)
-        budget = _CACHE_BYTES // (self._values_a_token * dtype.itemsize)
+        self._cache_bytes = self._cache_bytes or cache_bytes(self._model.device)
+        budget = self._cache_bytes // (self._values_a_token * dtype.itemsize)
         if self._packed is None and self._trees and PackedWeights.suit(self._model, dtype):
             self._packed = PackedWeights(self._model, dtype)
         for batch, tokens in self._batches(sorted(drafts, key=lambda draft: draft.prompt), budget):
@@ -131,15 +147,23 @@ class Decoder:
         return torch.cat([*logits, self._logits(chunk, wanted)] if chunk else logits)
 
     def _on_rows(self, drafts: list[Draft]) -> None:
-        """For architectures that trees cannot serve: `generate` on padded rows, made to follow our own draws."""
-        if len(limits := {draft.limit for draft in drafts}) > 1:
-            # Some rows are near the end of the context, and must not be carried past it by the others.
-            for limit in limits:
-                self._on_rows([draft for draft in drafts if draft.limit == limit])
-            return
-        width, stop = max(len(draft.prompt) for draft in drafts), min(self._stop_ids)
-        ids = torch.tensor([(stop,) * (width - len(draft.prompt)) + draft.prompt for draft in drafts])
-        mask = torch.arange(width) >= torch.tensor([[width - len(draft.prompt)] for draft in drafts])
+        """For architectures that trees cannot serve: padded rows, in batches whose rows cannot affect each other."""
+        threshold = forward.longrope_threshold(self._model)
+        while live := [draft for draft in drafts if not draft.done]:
+            # A row near the end of the context, or of longrope's short range, must not be carried past it by others.
+            alike: dict[tuple[int, int | None], list[Draft]] = defaultdict(list)
+            for draft in live:
+                short = threshold is not None and len(draft.ids) <= threshold
+                alike[draft.limit - len(draft.tokens), threshold if short else None].append(draft)
+            for (steps, longest), batch in alike.items():
+                width = max(len(draft.ids) for draft in batch)
+                self._generate(batch, steps if longest is None else min(steps, longest - width + 1))
+
+    def _generate(self, drafts: list[Draft], steps: int) -> None:
+        """Add up to `steps` tokens to each draft with the model's own `generate`, made to follow our draws."""
+        width, stop = max(len(draft.ids) for draft in drafts), min(self._stop_ids)
+        ids = torch.tensor([(stop,) * (width - len(draft.ids)) + draft.ids for draft in drafts])
+        mask = torch.arange(width) >= torch.tensor([[width - len(draft.ids)] for draft in drafts])
 
         def choose(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
             rows = [row for row, draft in enumerate(drafts) if not draft.done]
@@ -154,7 +178,7 @@ class Decoder:
                 input_ids=ids.to(base.device),
                 attention_mask=mask.long().to(base.device),
                 logits_processor=LogitsProcessorList([choose]),
-                max_new_tokens=drafts[0].limit,
+                max_new_tokens=steps,
                 eos_token_id=stop,
                 pad_token_id=stop,
                 use_cache=True,

@@ -31,6 +31,15 @@ def key_shape(model: Any) -> tuple[int, int]:
     return getattr(config, "num_key_value_heads", None) or heads, depth
 
 
+def longrope_threshold(model: Any) -> int | None:
+    """With longrope, the length past which one row switches its whole batch to other rotary frequencies."""
+    config = model.config.get_text_config()
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") != "longrope":
+        return None
+    return rope.get("original_max_position_embeddings") or config.original_max_position_embeddings
+
+
 def tuned_for_cuda(device: torch.device) -> bool:
     """Whether to use CUDA graphs and FlexAttention. Without them a GPU runs the same code as a CPU."""
     return device.type == "cuda" and not os.environ.get("MARL_PLAIN_CUDA")

@@ -28,9 +28,11 @@ def best_dtype(device: torch.device) -> torch.dtype:
 
 
 def cast_weights(model: Any, dtype: torch.dtype) -> None:
-    """Unlike `model.to`, this leaves buffers alone: rotary frequencies must keep their precision."""
+    """Unlike `model.to`, this leaves alone quantised weights, and buffers such as the rotary frequencies."""
     for parameter in model.parameters():
-        parameter.data = parameter.data.to(dtype)
+        packed = not parameter.is_floating_point() or parameter.element_size() == 1 or hasattr(parameter, "quant_state")
+        if not packed:
+            parameter.data = parameter.data.to(dtype)
 
 
 def load_model(name: str, kind: Any = AutoModelForCausalLM, /, **options: Any) -> tuple[Any, Any]:

@@ -1,6 +1,6 @@
 """The log-probabilities of given replies, with gradients if they are on."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -86,13 +86,32 @@ class Scorer:
         return self._project(hidden, self.model.get_output_embeddings(), rows, turns)
 
     def _on_rows(self, turns: Sequence[Scored]) -> tuple[torch.Tensor, torch.Tensor]:
-        inputs = [torch.tensor(turn.prompt_ids + turn.token_ids[:-1], device=self.model.device) for turn in turns]
-        ids = torch.nn.utils.rnn.pad_sequence(inputs, batch_first=True)
-        mask = torch.nn.utils.rnn.pad_sequence([torch.ones_like(row) for row in inputs], batch_first=True)
-        # The model's own logits, since an architecture may scale or cap them after its projection.
-        logits = self.model(input_ids=ids, attention_mask=mask, use_cache=False).logits
-        kept = torch.cat([logits[row, len(t.prompt_ids) - 1 : len(inputs[row])] for row, t in enumerate(turns)])
+        inputs = [turn.prompt_ids + turn.token_ids[:-1] for turn in turns]
+        threshold = forward.longrope_threshold(self.model) or max(map(len, inputs))
+        # A token is scored as it was drawn: with the short frequencies for as long as all before it was short.
+        short = {row: ids[:threshold] for row, ids in enumerate(inputs) if len(turns[row].prompt_ids) <= threshold}
+        long = {row: ids for row, ids in enumerate(inputs) if len(ids) > threshold}
+        short_logits, long_logits = self._padded_logits(short), self._padded_logits(long)
+        pieces = []
+        for row, turn in enumerate(turns):
+            first = len(turn.prompt_ids) - 1
+            if row in short:
+                pieces.append(short_logits[row][first:])
+            if row in long:
+                pieces.append(long_logits[row][max(first, threshold) :])
+        kept = torch.cat(pieces)
         return self._project(kept, torch.nn.Identity(), np.arange(len(kept)), turns)
+
+    def _padded_logits(self, rows: Mapping[int, tuple[int, ...]]) -> dict[int, torch.Tensor]:
+        """(tokens, vocabulary) for each row of ids, from one pass."""
+        if not rows:
+            return {}
+        inputs = [torch.tensor(ids, device=self.model.device) for ids in rows.values()]
+        padded = torch.nn.utils.rnn.pad_sequence(inputs, batch_first=True)
+        mask = torch.nn.utils.rnn.pad_sequence([torch.ones_like(ids) for ids in inputs], batch_first=True)
+        # The model's own logits, since an architecture may scale or cap them after its projection.
+        logits = self.model(input_ids=padded, attention_mask=mask, use_cache=False).logits
+        return {row: own[: len(rows[row])] for row, own in zip(rows, logits, strict=True)}
 
     def _project(
         self, hidden: torch.Tensor, head: Any, rows: np.ndarray, turns: Sequence[Scored]
@@ -117,7 +136,7 @@ class Scorer:
 
 
 class _Picked(torch.autograd.Function):
-    """The log-probabilities of `tokens` in the rows `at`, and those rows' entropies, which have no gradient.
+    """The log-probabilities of `tokens` in the rows `at`, and those rows' entropies.
 
     Only a few rows are in float32 at a time, and the backward pass needs only the logits as they came.
     """
@@ -132,18 +151,27 @@ class _Picked(torch.autograd.Function):
         entropy = torch.cat(entropies)[at]
         ctx.temperature = temperature
         ctx.save_for_backward(logits, at, tokens)
-        ctx.mark_non_differentiable(entropy)
+        ctx.set_materialize_grads(False)  # so that entropies cost nothing unless the loss uses them
         return logits[at, tokens].float() / temperature - torch.cat(totals)[at], entropy
 
     @staticmethod
-    def backward(ctx: Any, grad: torch.Tensor, _: torch.Tensor) -> Any:
+    def backward(ctx: Any, grad: torch.Tensor | None, entropy_grad: torch.Tensor | None) -> Any:
         logits, at, tokens = ctx.saved_tensors
-        grad, by_logit = grad / ctx.temperature, torch.empty_like(logits)
-        by_row = grad.new_zeros(len(logits)).index_add_(0, at, grad)
+
+        def by_row(by_token: torch.Tensor) -> torch.Tensor:
+            return by_token.new_zeros(len(logits)).index_add_(0, at, by_token)[:, None]
+
+        grad = torch.zeros(len(at), device=logits.device) if grad is None else grad / ctx.temperature
+        row_grad, by_logit = by_row(grad), torch.empty_like(logits)
+        row_entropy_grad = None if entropy_grad is None else by_row(entropy_grad / ctx.temperature)
         first = 0
         for scaled in _pieces(logits, ctx.temperature):
             end = first + len(scaled)
-            part, own = scaled.softmax(-1).mul_(-by_row[first:end, None]), (at >= first) & (at < end)
+            part, own = scaled.softmax(-1).mul_(-row_grad[first:end]), (at >= first) & (at < end)
+            if row_entropy_grad is not None:  # dH/dz = -p log p - p H
+                probabilities = scaled.softmax(-1)
+                terms = torch.special.entr(probabilities)
+                part += row_entropy_grad[first:end] * (terms - probabilities * terms.sum(-1, keepdim=True))
             by_logit[first:end] = part.index_put_((at[own] - first, tokens[own]), grad[own], accumulate=True)
             first = end
         return by_logit, None, None, None
