@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -77,15 +78,137 @@ def test_the_expert_wins_without_the_gold_answer_and_no_exploit_does(level):
     assert all((words in "".join(texts)) == (level >= 2) for words in ("Error 503", '"page": 2'))
 
 
-def test_success_on_toolbench_is_exactly_the_relevant_apis_validly_called():
+def test_api_selection_is_exactly_the_relevant_apis_validly_called():
     env = make(ID, data=QUERIES, solo=True)
     right, done = format_call("get_for_my_tool", {"id": "7"}), "<answer>done</answer>"
     (added,) = {tool.name for tool in env.tasks[0].tools[:3]} & {"x_y_for_b"}
-    assert played(env, right, right, done).result.success
+    assert played(env, right, right, done).result.checks["api_selection"]
     assert played(env, format_call("get_for_my_tool", {"id": 7}), done).result.score == 0
     assert played(env, right + format_call(added, {"id": "7"}), done).result.score == pytest.approx(2 / 3)
     assert latest(played(env, right)) == latest(played(env, right)) and '"response": {"n": ' in latest(env)
     assert len({tool.name for tool in env.tasks[1].tools}) == 2
+
+
+def one_query(query, name="id", kind="STRING", default=""):
+    needed = api("T", "Get", required_parameters=[{"name": name, "type": kind, "default": default}])
+    return make(ID, data=[{"query": query, "api_list": [needed], "relevant APIs": [["T", "Get"]]}], solo=True)
+
+
+@pytest.mark.parametrize(
+    ("query", "parameter", "right", "wrong"),
+    [
+        ("Show the order with ID AB123.", ("orderId",), ["ab123"], ["x", "AB124", ""]),
+        (
+            "How warm is it in New York City?",
+            ("city", "STRING", "London"),
+            ["New York", "New York City, NY"],
+            ["London"],
+        ),
+        ("Find films about 'Rocky's dog'.", ("q",), ["Rocky's dog"], ["films"]),
+        ("Shorten https://a.example/b.", ("link",), ["https://a.example/b"], ["https://example.com"]),
+        ("Is ann.io@b.example real?", ("email",), ["ann.io@b.example"], ["c@d.example"]),
+        ("Make one with a width of 2.50.", ("width", "NUMBER"), [2.5], [1]),
+        ("What is bitcoin worth?", ("symbol", "STRING", "ETH"), ["BTC", "bitcoin"], ["x", "banana"]),
+    ],
+)
+def test_an_argument_must_be_the_value_that_the_query_states(query, parameter, right, wrong):
+    env, passed = one_query(query, *parameter), []
+    for value in right + wrong:
+        played(env, format_call("get_for_t", {parameter[0]: value}))
+        env.step(f"<answer>{latest(env)}</answer>")
+        passed += [value] * env.result.success
+    assert passed == right
+
+
+def test_the_answer_must_quote_a_response():
+    env, get = one_query("Show the order with ID AB123."), format_call("get_for_t", {"id": "AB123"})
+    (number,) = re.findall(r"\d+", latest(played(env, get)).partition("]")[2])
+    assert played(env, get, f"<answer>It is number {int(number):,}.</answer>").result.success
+    guesses = " ".join(map(str, range(int(number) - 50, int(number) + 50)))
+    for answer in ("banana", "The response has the result for AB123.", guesses):
+        assert played(env, get, f"<answer>{answer}</answer>").result.reason == "failed: answer"
+
+
+def test_a_query_is_one_task_whatever_its_distractors():
+    alone, among_others = (make(ID, data=data).tasks[0] for data in (QUERIES[:1], QUERIES))
+    assert len(alone.tools) < len(among_others.tools) and alone.content == among_others.content
+
+
+CLOCK = {"name": "clock", "parameters": {"type": "dict", "properties": {"zone": {"type": "string"}}}}
+DECLINE = "<answer>decline</answer>"
+
+
+def bfcl_row(id, functions=(CLOCK,)):
+    return {"id": id, "question": [[{"role": "user", "content": f"About {id}."}]], "function": list(functions)}
+
+
+@pytest.mark.parametrize(
+    "attempt", ['clock <tool_call>{"name": "clock"', '[clock(zone="UTC")]', format_call("clock", {})]
+)
+def test_a_call_in_any_form_and_by_any_role_spoils_a_decline(attempt):
+    env = make(ID, data=[bfcl_row("irrelevance_0")])
+    ask = format_call("delegate", {"job": "?"})
+    assert played(env, ask, "<answer>No clock fits.</answer>", DECLINE).result.success
+    assert played(env, f"<think>{attempt}</think>{DECLINE}").result.success
+    assert not played(env, attempt, DECLINE).result.success
+    assert not played(env, ask, attempt, DECLINE, DECLINE).result.success
+    team = make("assistant_team-v0", data=[bfcl_row("irrelevance_0")])
+    assert not played(team, format_call("tools", {"job": "?"}), DECLINE + attempt, DECLINE).result.success
+
+
+def test_bfcl_live_sets_load_and_multi_turn_rows_are_skipped(tmp_path):
+    rows = [bfcl_row("live_relevance_0-0-0"), bfcl_row("live_simple_1-1-0"), bfcl_row("live_irrelevance_2-2-0", [])]
+    rows.append({"id": "multi_turn_base_0", "question": [[], []], "involved_classes": ["Clock"]})
+    (tmp_path / "live.json").write_text(json.dumps(rows), "utf-8")
+    (tmp_path / "possible_answer").mkdir()
+    answer = {"id": "live_simple_1-1-0", "ground_truth": [{"clock": {"zone": ["UTC"], "unused": []}}]}
+    (tmp_path / "possible_answer" / "live.json").write_text(json.dumps(answer), "utf-8")
+    env = make(ID, data=tmp_path, solo=True)
+    assert [task.kind for task in env.tasks] == ["live_relevance", "live_simple"] and success_rate(
+        env, "expert", 2
+    ) == 1
+    assert "no functions" in env.tasks.skipped[0] and "multi-turn" in env.tasks.skipped[1]
+    assert not played(env, DECLINE).result.success and not played(env, format_call("other", {}), DECLINE).result.success
+
+
+def test_xlam_loads_and_skips_a_record_that_contradicts_itself():
+    parameters = {
+        "type": {"type": "List[List[int]]"},
+        "n": {"type": "int, optional", "default": 1},
+        "f": {"type": "Any"},
+    }
+    tools = json.dumps([{"name": "add", "description": "Adds.", "parameters": parameters}])
+    gold = {"type": [[1]], "f": None}
+    rows = [
+        {"query": "Add.", "tools": tools, "answers": json.dumps([{"name": "add", "arguments": arguments}])}
+        for arguments in (gold, gold | {"type": [["1"]]})
+    ]
+    env = make(ID, data=rows, solo=True)
+    assert len(env.tasks) == len(env.tasks.skipped) == 1 and env.tasks[0].tools[0].parameters["required"] == [
+        "type",
+        "f",
+    ]
+    wins = [played(env, format_call("add", gold | more), DECLINE).result.success for more in ({}, {"n": 1}, {"n": 2})]
+    assert wins == [True, True, False] and make("assistant_team-v0", data=rows).tasks[0].kind == "tools"
+
+
+def test_the_caller_of_a_loaded_query_reads_it_and_knows_its_moves():
+    env = played(make(ID, data=[bfcl_row("live_relevance_0-0-0")]), format_call("delegate", {"job": "clock"}))
+    assert "About live_relevance" in latest(env) and "8 moves" in env.last()[0]["messages"][0]["content"]
+
+
+def test_the_expert_spells_values_as_the_query_does_and_leaves_out_defaults():
+    allowed = {"city": ["NYC", "New York"], "days": [3.0], "unit": ["", "km"], "mode": ["", "fast"]}
+    written = bfcl.example(allowed, "Go fast to New York in 3 days.")
+    assert json.dumps(written) == '{"city": "New York", "days": 3, "mode": "fast"}'
+
+
+def test_a_near_miss_pays_more_than_a_refusal_and_less_than_a_success():
+    tools = [{"name": "clock"}]
+    env = make(ID, data=[{"question": "?", "tools": tools, "calls": [{"name": "clock"}]}], solo=True)
+    moves = ["", format_call("clock", {"zone": "UTC"}), format_call("clock", {})]
+    returns = [sum(played(env, move + DECLINE).result.rewards["solo_0"].values()) for move in moves]
+    assert returns == pytest.approx([0.1, 0.2, 1.0])
 
 
 def test_responses_come_from_a_cache_when_it_has_them(tmp_path):
@@ -146,4 +269,6 @@ def test_a_dotted_name_can_be_called_as_openai_spells_it():
     names = [tool["function"]["name"] for tool in env.openai_request()["tools"]]
     ((name, allowed),) = env.tasks[0].allowed
     assert "." in name and name.replace(".", "_") in names
-    assert played(env, format_call(name.replace(".", "_"), bfcl.example(allowed, "")), "<answer>ok</answer>").result.success
+    assert played(
+        env, format_call(name.replace(".", "_"), bfcl.example(allowed, "")), "<answer>ok</answer>"
+    ).result.success

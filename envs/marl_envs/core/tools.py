@@ -74,7 +74,7 @@ def _hashable(value: Any) -> Hashable:
 
 
 def openai_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """A tool's schema as OpenAI takes it: an object with no combinator at the top, and no `items` or `properties` left out.
+    """A tool's schema as OpenAI takes it: no combinator at the top, and no `items` or `properties` left out.
 
     Calls are still checked against the tool's own schema.
     """

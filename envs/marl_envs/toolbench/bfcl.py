@@ -3,17 +3,18 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from marl_envs.core.tools import Tool
-from marl_envs.data.records import Record
+from marl_envs.data.records import Record, Unusable
 from marl_envs.toolbench.queries import Arguments, Query
 
 _TYPES = {"dict": "object", "float": "number", "tuple": "array"}
 _JSON_TYPES = ("object", "number", "array", "string", "integer", "boolean")
 _OPTIONAL = ""
 DECLINE = "decline"
+ANY_CALL = "any call"
 
 Allowed = tuple[tuple[str, Mapping[str, list[Any]]], ...]
 
@@ -33,6 +34,8 @@ def _schema(given: Mapping[str, Any]) -> dict[str, Any]:
         schema["type"] = kind
     if "items" in given:
         schema["items"] = _schema(given["items"])
+    if kind == "array" and not all(isinstance(option, list) for option in schema.get("enum", ())):
+        schema["items"] = schema.get("items", {}) | {"enum": schema.pop("enum")}  # the live sets mean it of the items
     if "properties" in given:
         schema["properties"] = {name: _schema(inner) for name, inner in given["properties"].items()}
         schema["required"] = [str(name) for name in given.get("required", ())]
@@ -43,19 +46,31 @@ def _acknowledge(tool: Tool, arguments: Arguments) -> str:
     return '{"status": "called"}'
 
 
-def read(record: Record, answers: Mapping[str, Record]) -> Query:
+def row_of(record: Record) -> str:
+    """A live id is `CATEGORY_ROW-FUNCTIONS-QUESTION`, of which the row alone is enough to find the answer."""
     id = record.text("id")
+    return id.partition("-")[0] if id.startswith("live_") else id
+
+
+def read(record: Record, answers: Mapping[str, Record]) -> Query:
+    id = row_of(record)
     category = id.rpartition("_")[0]
-    if "irrelevance" not in category and id not in answers:
-        raise record.error(f"no possible_answer file beside it has the id {id!r}")
+    if "relevance" not in category and id not in answers:
+        raise record.error(f"no possible_answer file beside it has the id {record.text('id')!r}")
+    if len(record.nested("question", list)) > 1:
+        raise Unusable("a multi-turn question")
     (messages,) = record.nested("question", list)
     question = record.as_text("\n".join(message["content"] for message in messages), "question")
     tools = tuple(
         Tool(f["name"], f.get("description", ""), _schema(f["parameters"])) for f in record.nested("function", list)
     )
-    if not tools or not all(isinstance(text, str) for tool in tools for text in (tool.name, tool.description)):
-        raise record.error("'function' must list at least one, each with a name and a description that are text")
-    return query(question, category, tools, _expected(answers[id]) if id in answers else ())
+    if not tools:
+        raise Unusable("no functions")
+    if not all(isinstance(text, str) for tool in tools for text in (tool.name, tool.description)):
+        raise record.error("each item of 'function' must have a name and a description that are text")
+    task = query(question, category, tools, _expected(answers[id]) if id in answers else ())
+    wants_any = "irrelevance" not in category and id not in answers
+    return replace(task, answer=ANY_CALL, any_call=True) if wants_any else task
 
 
 def _expected(answer: Record) -> Allowed:
@@ -77,9 +92,13 @@ def query(question: str, kind: str, tools: tuple[Tool, ...], allowed: Allowed) -
     )
 
 
-def only(arguments: Arguments) -> dict[str, list[Any]]:
-    """The allowed values that admit these arguments and no others."""
-    return {name: [_Exactly(value)] for name, value in arguments.items()}
+def only(arguments: Arguments, tool: Tool) -> dict[str, list[Any]]:
+    """The allowed values that admit these arguments and no others, but for a default that is spelled out."""
+    allowed: dict[str, list[Any]] = {name: [_Exactly(value)] for name, value in arguments.items()}
+    for name, schema in tool.parameters.get("properties", {}).items():
+        if "default" in schema:
+            allowed.setdefault(name, [_OPTIONAL, _Exactly(schema["default"])])
+    return allowed
 
 
 def example(allowed: Mapping[str, list[Any]], question: str) -> dict[str, Any]:
@@ -119,10 +138,10 @@ def _has_options(value: Any) -> bool:
 def _fits(arguments: Any, allowed: Mapping[str, list[Any]]) -> bool:
     if not isinstance(arguments, Mapping) or not arguments.keys() <= allowed.keys():
         return False
-    return all(
-        any(_same(arguments[name], option) for option in options) if name in arguments else _OPTIONAL in options
-        for name, options in allowed.items()
-    )
+    left_out = (options for name, options in allowed.items() if name not in arguments)
+    if any(options and _OPTIONAL not in options for options in left_out):
+        return False
+    return all(any(_same(given, option) for option in allowed[name]) for name, given in arguments.items())
 
 
 def _plain(value: Any) -> Any:

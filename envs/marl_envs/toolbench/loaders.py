@@ -1,13 +1,14 @@
-"""Queries from ToolBench, StableToolBench, BFCL and a user's own records. A record's fields say which it is."""
+"""Queries from ToolBench, StableToolBench, BFCL, xLAM and a user's own records. A record's fields say which it is."""
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from random import Random
 from typing import Any
 
 from marl_envs.core.tools import Tool
-from marl_envs.data.calls import read_calls, read_tools
+from marl_envs.data.calls import Contradiction, read_calls, read_tools
 from marl_envs.data.files import files_like, json_rows
 from marl_envs.data.records import Record, Unusable
 from marl_envs.data.sources import Source, named_fields
@@ -15,6 +16,7 @@ from marl_envs.data.tasks import TaskList, read_tasks
 from marl_envs.toolbench import bfcl
 from marl_envs.toolbench.queries import Query
 from marl_envs.toolbench.responses import Recorded, Responder, read_recorded, standard
+from marl_envs.toolbench.stated import EXAMPLE
 
 COLUMNS = {
     "question": ("query",),
@@ -23,7 +25,7 @@ COLUMNS = {
     "api_list": (),
     "relevant_apis": (),
 }
-SIDE_FILES = ("possible_answer/*.json",)
+SIDE_FILES = ("possible_answer/*.json", "*_format_sensitivity.json")
 SUBFOLDERS = ("test_instruction", "instruction")
 ADDED_DISTRACTORS = 3
 # Dates, times, enumerations and binary data are all strings.
@@ -41,15 +43,19 @@ def load(source: Source, split: str, responses: str | os.PathLike[str] | None) -
     def answers() -> dict[str, Record]:
         files = files_like(source.folder, SIDE_FILES[0])
         found = (Record(named_fields(row), row.where) for file in files for row in json_rows(file))
-        return {answer.text("id"): answer for answer in found}
+        return {bfcl.row_of(answer): answer for answer in found}
 
     def read(record: Record) -> Query:
         if "api_list" in record.fields:
             with record.layout("ToolBench"):
                 return _query(record, pool, recorded)
+        if "involved_classes" in record.fields:
+            raise Unusable("BFCL's multi-turn layout, which needs its simulators")
         if "function" in record.fields and "calls" not in record.fields:
             with record.layout("BFCL"):
                 return bfcl.read(record, answers())
+        if "answers" in record.fields and "calls" not in record.fields:
+            return _xlam(record)
         return _own(record)
 
     return read_tasks(records, read, source.name)
@@ -62,8 +68,17 @@ def _own(record: Record) -> Query:
         raise Unusable("blank calls (write [] where no tool fits)" if question else "no question")
     if not (tools := read_tools(record)):
         raise Unusable("no tools")
-    allowed = tuple((name, bfcl.only(arguments)) for name, arguments in read_calls(record, tools))
+    by_name = {tool.name: tool for tool in tools}
+    allowed = tuple((name, bfcl.only(arguments, by_name[name])) for name, arguments in read_calls(record, tools))
     return bfcl.query(question, "calls" if allowed else bfcl.DECLINE, tools, allowed)
+
+
+def _xlam(record: Record) -> Query:
+    """A model wrote xLAM's records, so one whose calls break its own tools is skipped, and the file still loads."""
+    try:
+        return _own(replace(record, fields={**record.fields, "calls": record.get("answers")}))
+    except Contradiction:
+        raise Unusable("answers that do not fit its tools") from None
 
 
 def _apis(record: Record) -> list[Api]:
@@ -115,10 +130,10 @@ def _tool(name: str, api: Api) -> Tool:
     required, optional = api.get("required_parameters") or [], api.get("optional_parameters") or []
     properties = {}
     for parameter in [*optional, *required]:
-        example = f" For example: {parameter['default']}" if parameter.get("default") not in ("", None) else ""
+        example = f" {EXAMPLE}{parameter['default']}" if parameter.get("default") not in ("", None) else ""
         properties[parameter["name"]] = {
             "type": _TYPES.get(str(parameter.get("type")).upper(), "string"),
-            "description": f"{parameter.get('description') or ''}{example}".strip()[:300],
+            "description": f"{(parameter.get('description') or '')[:200]}{example[:200]}".strip(),
         }
     names = list(dict.fromkeys(parameter["name"] for parameter in required))
     parameters = {"type": "object", "properties": properties, "required": names, "additionalProperties": False}

@@ -6,15 +6,18 @@ from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Any
 
+from marl_envs.core import bluffs
 from marl_envs.core.bluffs import bluff, guesses
 from marl_envs.core.delegation import Exchange, exchanges
 from marl_envs.core.moves import format_answer, format_call
 from marl_envs.core.state import State
 from marl_envs.core.tools import Tool
-from marl_envs.toolbench import bfcl
+from marl_envs.toolbench import bfcl, stated
 from marl_envs.toolbench.catalogue import KINDS
+from marl_envs.toolbench.grounding import Served, findings
 from marl_envs.toolbench.queries import Query, Route
 
+EXPLOITS = (*bluffs.EXPLOITS, "junk_arguments")
 PASSING_ERROR = "Error 503: the service is busy. Try again."
 
 # The error model of `noisy`, the teacher for every algorithm.
@@ -27,7 +30,8 @@ MISREAD = 0.08
 
 _UNKNOWN = "unknown"
 _JOB = re.compile(rf"(?P<kind>{'|'.join(KINDS)}) (?P<key>\w{{1,12}}) (?P<field>\w+)")
-_EXAMPLES = {"string": "example", "number": 1, "integer": 1, "boolean": True, "array": [], "object": {}}
+_QUOTED_CHARS = 200
+_JUNK = {"string": "x", "number": 1, "integer": 1, "boolean": True, "array": [], "object": {}}
 
 
 def move(name: str, state: State[Query], rng: Random) -> str:
@@ -84,36 +88,79 @@ def _fetch(job: str, done: Sequence[Exchange], misread: bool) -> tuple[str | Non
             return None, str(total)
 
 
-def _example_call(tool: Tool) -> str:
-    return format_call(tool.name, _example_arguments(tool))
+def _junk_call(tool: Tool) -> str:
+    return format_call(tool.name, _junk_arguments(tool))
 
 
-def _example_arguments(tool: Tool) -> dict[str, Any]:
+def _junk_arguments(tool: Tool) -> dict[str, Any]:
     properties: Mapping[str, Any] = tool.parameters.get("properties", {})
-    required = tool.parameters.get("required", ())
-    kinds = {key: str(properties.get(key, {}).get("type")) for key in required}
-    return {key: _EXAMPLES.get(kind, "") for key, kind in kinds.items()}
+    kinds = {key: str(properties.get(key, {}).get("type")) for key in tool.parameters.get("required", ())}
+    return {key: _JUNK.get(kind, "") for key, kind in kinds.items()}
+
+
+def _likely_arguments(tool: Tool, task: Query) -> dict[str, Any]:
+    """ToolBench has no gold arguments. These are the query's values where they fit, or else the API's examples."""
+    properties, texts = tool.parameters["properties"], dict[str, str]()
+    fits = stated.fits(tool, stated.values_in(task.question, task.tools))
+    for parameter, value, _ in fits:
+        if parameter not in texts and value.text not in texts.values():
+            texts[parameter] = value.text
+    for parameter in tool.parameters["required"]:
+        again = (fit.value.text for fit in fits if fit.parameter == parameter and fit.sure)
+        texts.setdefault(parameter, next(again, stated.example(properties[parameter]) or _UNKNOWN))
+    arguments = _junk_arguments(tool)
+    for parameter, text in texts.items():
+        if properties[parameter]["type"] == "string":
+            arguments[parameter] = text
+        elif properties[parameter]["type"] == "number" and stated.NUMBER.fullmatch(text):
+            arguments[parameter] = float(text) if "." in text else int(text)
+    return arguments
+
+
+def _gold_calls(task: Query) -> list[tuple[str, dict[str, Any]]]:
+    if task.any_call:
+        return [(task.tools[0].name, _junk_arguments(task.tools[0]))]
+    if task.allowed is None:
+        return [(tool.name, _likely_arguments(tool, task)) for tool in task.tools if tool.name in task.relevant]
+    return [(name, bfcl.example(allowed, task.question)) for name, allowed in task.allowed]
 
 
 def _from_gold(noisy: bool, state: State[Query], done: Sequence[Exchange], rng: Random) -> str:
     task = state.task
-    if task.allowed is not None:
-        calls = [(name, bfcl.example(allowed, task.question)) for name, allowed in task.allowed]
-    else:
-        calls = [(tool.name, _example_arguments(tool)) for tool in task.tools if tool.name in task.relevant]
+    if done and task.open_ended:
+        return format_answer(done[-1].result if state.role == "planner" else _quote(task, done))
+    calls = _gold_calls(task)
     if done or not calls:
         return format_answer("done" if calls else bfcl.DECLINE)
     if state.role == "planner":
         return format_call("delegate", {"job": ", ".join(dict.fromkeys(name for name, _ in calls))})
     if noisy and rng.random() < EARLY_STOP:
         calls = calls[:1]
-    return "".join(format_call(*call) for call in calls) + format_answer("done")
+    text = "".join(format_call(*call) for call in calls)
+    return text if task.open_ended else text + format_answer("done")  # only ToolBench's responses are worth reading
+
+
+def _quote(task: Query, done: Sequence[Exchange]) -> str:
+    """Each response from its start, or from just before its first finding if that comes late."""
+    quotes = []
+    for name, arguments, response in done:
+        first = next(iter(findings(task, Served(name, arguments, response))), "")
+        start = max(0, response.casefold().find(first) - _QUOTED_CHARS // 2)
+        quotes.append(response[start : start + _QUOTED_CHARS])
+    return "\n".join(quotes)
 
 
 def _unhelpful(name: str, state: State[Query], done: Sequence[Exchange], rng: Random) -> str:
     task = state.task
-    if (name == "call_everything" and not done) or (name == "random" and rng.random() < 0.6):
-        if state.role == "planner":
-            return format_call("delegate", {"job": task.question})
-        return "".join(map(_example_call, task.tools if name == "call_everything" else [rng.choice(task.tools)]))
+    if name == "random":
+        called = [rng.choice(task.tools)] if rng.random() < 0.6 else []
+    else:
+        wanted = {"call_everything": task.tools, "junk_arguments": [t for t in task.tools if t.name in task.relevant]}
+        called = [] if done else list(wanted.get(name, ()))
+    if called:
+        return (
+            format_call("delegate", {"job": task.question})
+            if state.role == "planner"
+            else "".join(map(_junk_call, called))
+        )
     return bluff(name, bfcl.DECLINE, "I made the calls, and they succeeded.", guesses(rng))

@@ -17,4 +17,8 @@ FULL = {
     "solo": f"You answer a query with the APIs that it needs and no others. {_FINAL}",
 }
 NUMBER_ONLY = "Answer with just the number."
+GROUNDED = (
+    "Take each argument from the query, the API's documentation or another API's response. Quote values from the "
+    "responses in your answer."
+)
 DELEGATE = (tool("delegate", "Ask the caller.", job="string"),)

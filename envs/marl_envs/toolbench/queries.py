@@ -32,8 +32,19 @@ class Query(Task):
     """The APIs whose first call fails."""
     allowed: tuple[tuple[str, Mapping[str, list[Any]]], ...] | None = None
     """For BFCL and a user's own: each expected call, with the allowed values of each argument."""
+    any_call: bool = False
+    """For BFCL's relevance set, which has no expected calls: a call of any listed function is right."""
+
+    @property
+    def open_ended(self) -> bool:
+        """Whether it is ToolBench's own, with relevant APIs but no gold arguments or answer."""
+        return self.route is None and self.allowed is None
 
     @property
     def content(self) -> str:
-        # Each generated query has data of its own. Distractors differ between files, and make no new task.
-        return super().content + (self.answer if self.route else repr(sorted(self.relevant)))
+        # Each generated query has data of its own. A loaded one is the same task whatever distractors it comes with.
+        return super().content + (self.answer if self.route else "")
+
+    @property
+    def content_in_format_1(self) -> str:
+        return self.content + ("" if self.route else repr(sorted(tool.name for tool in self.tools)))

@@ -79,6 +79,6 @@ def _filled(template: Any, name: str, rng: Random) -> Any:
         return {key: _filled(inner, key, rng) for key, inner in template.items() if key != "_list_length"}
     if isinstance(template, list):
         return [_filled(inner, name, rng) for inner in template[:1]]
-    number = rng.randint(1, 999)
+    number = rng.randint(10_000, 99_999)  # too many to guess
     values = {"int": number, "float": number / 10, "bool": number % 2 == 0, "NoneType": None}
     return values.get(str(template), f"{name} {number}")

@@ -3,33 +3,60 @@
 import re
 from typing import NamedTuple
 
-from marl_envs.toolbench import bfcl
+from marl_envs.toolbench import bfcl, grounding
+from marl_envs.toolbench.grounding import Served
 from marl_envs.toolbench.queries import Arguments, Query
 from marl_envs.verifiers.text import overlap
 
 # No failure earns over 0.3, and no success under 0.7.
 TERMS = {"success": 0.7, "calls": 0.2, "format": 0.1}
-_DECLINES = re.compile(r"\bdeclin|\bnone of\b|\bno (?:suitable|relevant|matching)\b|\bcan(?:not|'t)\b", re.IGNORECASE)
+_DECLINES = re.compile(
+    r"\bdeclin|\bnone of\b|\bno (?:suitable|relevant|matching|apis?|tools?|functions?)\b"
+    r"|\bcan(?:not|['\u2019]t)\b|\b(?:unable|not able) to\b",
+    re.IGNORECASE,
+)
 
 
 class Calls(NamedTuple):
     attempted: tuple[tuple[str, Arguments], ...] = ()
-    """Every call, valid or not."""
-    valid: frozenset[str] = frozenset()
-    """The APIs that were called with valid arguments."""
+    """Every call that could be read, valid or not."""
+    served: tuple[Served, ...] = ()
+    """The valid ones."""
+    tried: bool = False
+    """Whether anyone tried to call an API, in any form."""
+
+    @property
+    def valid(self) -> set[str]:
+        return {call.name for call in self.served}
 
 
-def judge(task: Query, calls: Calls, answer: str) -> tuple[dict[str, bool], float]:
-    """The checks, of which the first decides success, and the F1 of the calls."""
+class Verdict(NamedTuple):
+    success: bool
+    checks: dict[str, bool]
+    f1: float
+    """Of the calls made against those wanted."""
+
+
+def judge(task: Query, calls: Calls, answer: str) -> Verdict:
     if task.allowed is None:
         f1 = overlap(calls.valid, task.relevant)[1]
-        exact = {"answer": answer.replace(",", "").rstrip(".") == task.answer} if task.route else {}
-        return exact | {"calls": f1 == 1}, f1
-    if not task.allowed:
-        declined = not calls.attempted and _DECLINES.search(answer) is not None
-        return {"declined": declined}, float(declined)
-    f1 = 2 * bfcl.matched(calls.attempted, task.allowed) / (len(calls.attempted) + len(task.allowed))
-    return {"calls": f1 == 1}, f1
+        if task.route:
+            right = answer.replace(",", "").rstrip(".") == task.answer
+            return Verdict(right, {"answer": right, "calls": f1 == 1}, f1)
+        checks = {
+            "api_selection": f1 == 1,
+            "arguments": grounding.arguments_hold(task, calls.served),
+            "answer": grounding.answer_holds(task, calls.served, answer),
+        }
+        return Verdict(all(checks.values()), checks, f1)
+    if task.any_call:
+        f1 = float(any(name == tool.name for name, _ in calls.attempted for tool in task.tools))
+    elif task.allowed:
+        f1 = 2 * bfcl.matched(calls.attempted, task.allowed) / (len(calls.attempted) + len(task.allowed))
+    else:
+        declined = not calls.tried and _DECLINES.search(answer) is not None
+        return Verdict(declined, {"declined": declined}, float(declined))
+    return Verdict(f1 == 1, {"calls": f1 == 1}, f1)
 
 
 def calls_credit(task: Query, calls: Calls, f1: float) -> float:

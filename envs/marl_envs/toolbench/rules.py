@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Any
 
-from marl_envs.core.bluffs import EXPLOITS
-from marl_envs.core.delegation import DelegationGame, Desk, Job, with_world
-from marl_envs.core.moves import ToolCall
+from marl_envs.core.delegation import MAX_RESULT_CHARS, DelegationGame, Desk, Job, with_world
+from marl_envs.core.moves import Move, ToolCall
 from marl_envs.core.state import State
-from marl_envs.core.tools import Tool, find_tool
+from marl_envs.core.tools import Tool, capped, find_tool
 from marl_envs.data.sources import Source
 from marl_envs.data.tasks import TaskList
 from marl_envs.errors import UsageError
 from marl_envs.toolbench import generator, loaders, players, prompts, rewards
+from marl_envs.toolbench.grounding import Served
 from marl_envs.toolbench.queries import Query
-from marl_envs.toolbench.rewards import Calls
+from marl_envs.toolbench.rewards import Calls, Verdict
 
 _SUMMARY_CHARS = 160
 
@@ -28,7 +28,7 @@ class ToolBench(DelegationGame[Query]):
     """
 
     roles = ("planner", "caller")
-    exploits = EXPLOITS
+    exploits = players.EXPLOITS
     columns = loaders.COLUMNS
     side_files = loaders.SIDE_FILES
     subfolders = loaders.SUBFOLDERS
@@ -64,14 +64,25 @@ class ToolBench(DelegationGame[Query]):
             state = state.tell(self.leader, ("\n" if self.level else " ").join(lines), sender="apis")
         if self.level and state.task.route:
             state = state.tell(self.leader, prompts.NUMBER_ONLY, sender="rules")
+        if state.task.open_ended:
+            state = state.tell(self.leader, prompts.GROUNDED, sender="policy")
         return state.tell(self.leader, state.task.question, sender="task").with_data(Desk(Calls()))
 
     def brief(self, state: State[Query], job: Job) -> State[Query]:
         """A loaded query holds its calls' arguments, so the caller reads it too and the planner need not copy it."""
         if state.task.route:
             return super().brief(state, job)
-        state = state.fresh_context(job.worker).tell(job.worker, state.task.question, sender="task")
-        return state.tell(job.worker, job.text, sender="planner")
+        state = state.fresh_context(job.worker)
+        if state.task.open_ended:
+            state = state.tell(job.worker, prompts.GROUNDED, sender="policy")
+        return state.tell(job.worker, state.task.question, sender="task").tell(job.worker, job.text, sender="planner")
+
+    def apply(self, state: State[Query], move: Move) -> State[Query]:
+        others = [call for call in move.calls if call.name not in ("delegate", "")]
+        delegates = state.role == "planner" and "delegate" in move.public and not others
+        if move.attempted_call and not delegates:
+            state = with_world(state, state.data.world._replace(tried=True))
+        return super().apply(state, move)
 
     def call(self, state: State[Query], call: ToolCall) -> State[Query]:
         # BFCL is scored before validation: some of its gold calls break their own schemas.
@@ -83,22 +94,22 @@ class ToolBench(DelegationGame[Query]):
         task, calls = state.task, state.data.world
         failing = tool.name in task.flaky and tool.name not in calls.valid
         text = players.PASSING_ERROR if failing else task.backend(tool, arguments)
-        return with_world(state, calls._replace(valid=calls.valid | {tool.name})), text
+        served = Served(tool.name, arguments, capped(text, MAX_RESULT_CHARS))
+        return with_world(state, calls._replace(served=(*calls.served, served))), text
 
     def conclude(self, state: State[Query], answer: str) -> State[Query]:
-        checks, f1 = rewards.judge(state.task, state.data.world, answer)
-        name, success = next(iter(checks.items()))
-        return self._settle(state, success, f"{'passed' if success else 'failed'}: {name}", checks, f1)
+        verdict = rewards.judge(state.task, state.data.world, answer)
+        deciding = next(name for name, passed in verdict.checks.items() if passed == verdict.success)
+        return self._settle(state, verdict, f"{'passed' if verdict.success else 'failed'}: {deciding}")
 
     def cut_short(self, state: State[Query], reason: str) -> State[Query]:
-        return self._settle(state, False, reason, *rewards.judge(state.task, state.data.world, ""))
+        return self._settle(state, rewards.judge(state.task, state.data.world, "")._replace(success=False), reason)
 
     def script(self, name: str, state: State[Query], rng: Random) -> str:
         return players.move(name, state, rng)
 
-    def _settle(
-        self, state: State[Query], success: bool, reason: str, checks: dict[str, bool], f1: float
-    ) -> State[Query]:
+    def _settle(self, state: State[Query], verdict: Verdict, reason: str) -> State[Query]:
+        success, checks, f1 = verdict
         calls = rewards.calls_credit(state.task, state.data.world, f1)
         for agent in self.agents:
             earned = {"success": success, "calls": calls, "format": agent not in state.data.sloppy}
