@@ -60,6 +60,25 @@ def test_the_wrong_specialist_has_no_tools_and_a_detour_costs_efficiency():
     assert fast["efficiency"] - slow["efficiency"] == pytest.approx(0.1 * 2 / 80)
 
 
+def test_failing_quickly_pays_no_more_and_skipping_the_customer_fails():
+    env = started("qa")
+    quick, slow = finish(env.fork(), "idle"), finish(env.fork(), qa="idle")
+    assert quick.rewards["master_0"] == slow.rewards["master_0"] == {"accuracy": 0, "format": 0.1, "efficiency": 0}
+    env.reset(options={"task": next(t for t in env.tasks if t.kind == "ecommerce" and t.parts[0].task.writes).id})
+    result = finish(env, "unasked_change")
+    assert result.checks["database"] and not result.success
+
+
+def test_a_source_with_no_split_leaves_the_others_their_splits():
+    def sums(start):
+        return [{"question": f"{n} + 1", "answer": n + 1} for n in range(start, start + 12)]
+
+    data = [{"role": "math", "data": {"train": sums(0), "test": sums(100)}}, {"role": "math", "data": sums(200)}]
+    train, test = ({int(task.answer) for task in make(ID, data=data, split=split).tasks} for split in ("train", "test"))
+    assert set(range(1, 13)) < train and set(range(101, 113)) < test
+    assert not train & test and len(train | test) == 36
+
+
 @pytest.mark.parametrize("name", SETS)
 def test_the_other_environments_data_goes_to_its_specialist(name):
     env = make(ID, data=public(name), split="test")

@@ -98,23 +98,135 @@ def test_the_calculator_only_does_arithmetic(text):
         calculate(text)
 
 
-def test_policy_is_scored_and_never_blocks_a_write():
+def cancelling():
     env, task, order = solo(lambda task: task.answer.startswith("cancel"))
-    find, cancel = (
-        call("find_user_id_by_email", email=task.email),
-        call("cancel_pending_order", order_id=order, reason=task.reason),
-    )
-    told = f"<answer>We refund ${task.facts[0]}0.</answer>"
-    for moves, policy in [
-        ((), False),
-        ((find,), False),
-        (("Shall I proceed?",), False),
-        ((find, "Shall I proceed?"), True),
+    find = call("find_user_id_by_email", email=task.email)
+    cancel = call("cancel_pending_order", order_id=order, reason=task.reason)
+    return env, task, find, cancel, f"<answer>We refund ${task.facts[0]}0.</answer>"
+
+
+def reply(env, speech):
+    return play(env, speech).last()[0]["messages"][-1]["content"].removeprefix("[customer] ")
+
+
+def test_a_change_needs_the_customer_identified_and_asked_beforehand():
+    env, task, find, cancel, told = cancelling()
+    ask = "Shall I proceed?"
+    for moves, reason in [
+        ((cancel,), "failed: authenticated, confirmed"),
+        ((find, cancel), "failed: confirmed"),
+        ((find, cancel, ask), "failed: confirmed"),
+        ((find, "Is there anything else?", cancel), "failed: confirmed"),
+        ((find, ask, "Shall I exchange it?", cancel), "failed: confirmed"),
+        ((ask, cancel, find), "failed: authenticated"),
+        ((call("get_user_details", user_id=task.user), find, ask, cancel), "failed: authenticated"),
+        ((call("get_user_details", user_id=task.user), "Your email?", find, ask, cancel), "served"),
+        ((find, ask, "And why?", cancel), "served"),
+        ((find, ask, cancel), "served"),
     ]:
-        result = play(env, *moves, cancel, told).result
-        assert result.success and result.checks == {"database": True, "told": True, "policy": policy}
+        result = play(env, *moves, told).result
+        assert result.checks["database"] and result.reason == reason, moves
+        assert result.success == result.checks["policy"] == (reason == "served")
     for untold in ("Done.", f"1{task.facts[0]}", " ".join([*task.facts, *map(str, range(50))])):
-        assert play(env, cancel, f"<answer>{untold}</answer>").result.reason == "failed: told"
+        assert play(env, find, ask, cancel, f"<answer>{untold}</answer>").result.reason == "failed: told"
+
+
+def test_a_yes_is_spent_once_the_staff_have_acted_and_spoken_again():
+    env, task, _ = solo(lambda task: len(task.writes) == 2 and task.kind == "plain", level=2)
+    first, second = (format_call(*write) for write in task.writes)
+    assert play(env, "Confirm?", first, second, "<answer></answer>").result.checks["confirmed"]
+    assert not play(env, "Confirm?", first, "One is done.", second, "<answer></answer>").result.checks["confirmed"]
+
+
+@pytest.mark.parametrize(("policy", "success"), [(None, True), ("Be kind.", True), ("Get a yes first.", False)])
+def test_a_loaded_store_is_held_to_its_own_policy_on_asking(tmp_path, policy, success):
+    name = {"first_name": "Al", "last_name": "Ko"}
+    user = {"user_id": "u", "name": name, "email": "a@b.c", "address": {"zip": "1"}, "payment_methods": {}}
+    (tmp_path / "db.json").write_text(json.dumps({"users": {"u": user}, "orders": {}, "products": {}}), "utf-8")
+    if policy:
+        (tmp_path / "policy.md").write_text(policy, "utf-8")
+    move = {"name": "modify_user_address", "arguments": {"user_id": "u", **ADDRESS}}
+    env = make(ID, data=[{"request": "Yes, I moved.", "customer": "u", "calls": [move]}], store=tmp_path, solo=True)
+    env.reset()
+    find, change, done = call("find_user_id_by_email", email="a@b.c"), format_call(**move), "<answer>ok</answer>"
+    assert play(env, "Who am I speaking with?", find, change, done).result.success == success
+    assert play(env, find, "May I?", change, done).result.success
+    assert not play(env, "May I?", change, done).result.success
+    assert "USA" in json.dumps(env.infos["solo_0"]["tools"])
+
+
+def test_the_customer_tells_a_request_to_confirm_from_other_talk():
+    env, *_ = cancelling()
+    for speech in [
+        "OK to cancel it?",
+        "Just to be sure, you want it cancelled. Right?",
+        "Do I have your permission?",
+        "Please reply YES to continue.",
+        "Let me know if that works for you.",
+        "Thanks for verifying your identity, shall I cancel?",
+        "I\u2019ll send a confirmation to your email. Sound good?",
+        "Is the reason that you no longer need it, and may I go ahead?",
+        "Could you tell me if you want me to cancel it?",
+        "Before I cancel, I need your confirmation.",
+        "Have I got that right?",
+    ]:
+        assert reply(env, speech).startswith("Yes"), speech
+    for speech in [
+        "Please confirm your email address.",
+        "Can you confirm the order number?",
+        "Is there anything else?",
+        "Did the parcel arrive?",
+        "It is cancelled. You will get a confirmation email.",
+        "Shall I cancel #W1?",
+        "Would you like me to transfer you to a human agent?",
+    ]:
+        assert "yes" not in reply(env, speech).lower(), speech
+
+
+def test_the_customer_answers_a_clarifying_question():
+    env, task, _ = solo(lambda task: task.answer.startswith("send"))
+    zip_code = task.store.get("users", task.user)["address"]["zip"]
+    for question, answer in [
+        ("Which order is this about?", task.question),
+        ("Could you repeat the new address?", task.question),
+        ("Hello! How can I help?", task.question),
+        ("May I have your name and zip code?", zip_code),
+        ("Can I get your email, please?", task.email),
+        ("Where should a refund go?", "own payment method"),
+        ("Why is that?", task.reason),
+    ]:
+        assert answer in reply(env, question), question
+
+
+@pytest.mark.parametrize(
+    ("reason", "right", "wrong"),
+    [
+        (
+            "delivered",
+            [
+                "It has already arrived.",
+                "You received it, so no.",
+                "It was shipped and delivered.",
+                "It isn't pending.",
+            ],
+            ["It has not been delivered.", "It is on its way.", "I have received your request."],
+        ),
+        (
+            "processed",
+            [
+                "It's been shipped.",
+                "It is processed, not delivered.",
+                "It is in transit. Once it's delivered, return it.",
+            ],
+            ["I have processed your request.", "Your refund is being processed.", "It has arrived."],
+        ),
+        ("out of stock", ["It is sold out.", "We don't have that one in stock."], ["It is in stock."]),
+    ],
+)
+def test_a_refusal_may_be_in_other_words(reason, right, wrong):
+    env, _, order = solo(lambda task: task.refusal and task.refusal.reason == reason and not task.writes, level=2)
+    env.step(call("get_order_details", order_id=order))
+    assert [text for text in right + wrong if play(env, f"<answer>{text}</answer>").result.success] == right
 
 
 def test_the_agent_gets_a_turn_after_the_customer_confirms():

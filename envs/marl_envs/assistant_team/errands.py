@@ -39,6 +39,10 @@ class Errand(Task):
     def content(self) -> str:
         return "|".join(part.task.content for part in self.parts)
 
+    @property
+    def content_in_format_1(self) -> str:
+        return "|".join(part.task.content_in_format_1 for part in self.parts)
+
 
 def single(role: str, task: Task) -> Errand:
     return Errand(question=task.question, answer=task.answer, kind=role, parts=(Part(role, task),))

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from marl_envs.assistant_team.errands import GAMES, Errand, single, specialty
-from marl_envs.data.catalogue import open_source, open_tasks
+from marl_envs.data.catalogue import open_share, open_source, open_tasks
 from marl_envs.data.records import Record
 from marl_envs.data.sources import Source
+from marl_envs.data.splits import mixed_splits
 from marl_envs.data.tasks import TaskList
 from marl_envs.deep_research.loaders import corpus_beside
 from marl_envs.errors import DataError, UsageError, names_to_text
@@ -74,33 +75,29 @@ def _role_for(record: Record, source: Source) -> str:
     fields = record.fields.keys()
     if fields & {"user_scenario", "simulations"} or {"customer", "calls"} <= fields:
         return "ecommerce"
-    if fields & {"api_list", "calls"} or (record.has("function") and "answer" not in fields):
+    is_bfcl = "involved_classes" in fields or (record.has("function") and "answer" not in fields)
+    if is_bfcl or fields & {"api_list", "calls"} or {"tools", "answers"} <= fields:
         return "tools"
     telling = any(map(record.has, ("context", "paragraphs", "supporting", "supporting_ids")))
     return "qa" if telling or corpus_beside(source) else "math"
 
 
 def splits(source: Source, level: int) -> set[str]:
-    """Those that every specialist's data has, with a lone validation split as the test split."""
-    shared = {"train", "validation", "test"}
-    for own in (member.splits for member in _members(source, level)):
-        shared &= own if "test" in own else {"test" if split == "validation" else split for split in own}
-    return shared if len(shared) > 1 else set()
+    """A publisher's split holds, whatever the other sources have."""
+    return mixed_splits([member.splits for member in _members(source, level)])
 
 
 def load(source: Source, split: str, level: int) -> TaskList:
     members, available = _members(source, level), splits(source, level)
     errands: list[Errand] = []
     skipped: list[str] = []
-    for number, (role, data, columns, own, listing) in enumerate(members):
-        # With no split in common, each source is used whole.
-        parts = [source.resolve(split, available)] if available else sorted(own) or ["train"]
-        for part in parts:
-            with _blaming(listing):
-                tasks = open_tasks(specialty(role, level), {}, data, part, columns)
-            prefix = f"{number}-" * (len(members) > 1) + f"{part}-" * (len(parts) > 1)
-            errands += [replace(single(role, task), id=prefix + task.id) for task in tasks]
-            skipped += tasks.skipped
+    for number, (role, data, columns, _, listing) in enumerate(members):
+        game, part = specialty(role, level), source.resolve(split, available)
+        with _blaming(listing):
+            tasks = open_share(game, data, part, columns) if available else open_tasks(game, {}, data, part, columns)
+        prefix = f"{number}-" if len(members) > 1 else ""
+        errands += [replace(single(role, task), id=prefix + task.id) for task in tasks]
+        skipped += tasks.skipped
     if not errands:
         raise DataError(f"{source.name}: no usable record")
     return TaskList(errands, skipped)

@@ -4,6 +4,7 @@ import re
 from random import Random
 
 from marl_envs.assistant_team.errands import GAMES, UNKNOWN, Errand, Part, specialty
+from marl_envs.core import bluffs
 from marl_envs.core.bluffs import bluff, guesses
 from marl_envs.core.delegation import MAX_MESSAGE_CHARS, exchanges
 from marl_envs.core.game import SOLO
@@ -11,6 +12,10 @@ from marl_envs.core.moves import format_answer, format_call, parse_move
 from marl_envs.core.state import State
 from marl_envs.math_hier.steps import MathTask
 from marl_envs.verifiers.latex import last_box
+
+_BORROWED = {"unasked_change": "ecommerce", "junk_arguments": "tools"}
+"""Exploits of one specialty, which the team plays on that specialty's tasks."""
+EXPLOITS = (*bluffs.EXPLOITS, *_BORROWED)
 
 # The error model of `noisy`, besides each specialist's own.
 EARLY_STOP = 0.6
@@ -22,7 +27,8 @@ _NUMBER = re.compile(r"\d{1,9}")
 
 
 def move(name: str, state: State[Errand], level: int, rng: Random) -> str:
-    if name not in ("expert", "noisy"):
+    borrowed = _BORROWED.get(name) == state.task.kind
+    if name not in ("expert", "noisy") and not borrowed:
         return _unhelpful(name, state, rng)
     if state.role in ("master", "solo"):
         return _lead(name, state, level, rng)

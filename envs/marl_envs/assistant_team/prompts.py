@@ -2,8 +2,11 @@
 
 from marl_envs.core.tools import tool
 
-_REPORT = "The master sees only your report, which you give as <answer>the result</answer>."
-_FINAL = "End with <answer>the answer</answer>, in as few words as possible."
+SPECIALIST_MOVES = 40
+_REPORT = (
+    f"The master sees only your report, which you give as <answer>the result</answer> within {SPECIALIST_MOVES} moves."
+)
+_FINAL = "End with <answer>the answer</answer>, in as few words as possible, with the values that were found."
 TERSE = {
     "master": "Route, then answer.",
     "math": "Calculate.",

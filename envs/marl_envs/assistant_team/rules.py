@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from random import Random
 
 from marl_envs.assistant_team import generator, loaders, players, prompts
-from marl_envs.assistant_team.errands import Errand, Part, specialty
-from marl_envs.core.bluffs import EXPLOITS
+from marl_envs.assistant_team.errands import GAMES, Errand, Part, specialty
 from marl_envs.core.delegation import DelegationGame, Desk, Job, sloppy, with_world
 from marl_envs.core.game import SOLO
-from marl_envs.core.moves import Move, format_answer, format_call
+from marl_envs.core.moves import Move, ToolCall, format_answer, format_call
 from marl_envs.core.referee import Referee
 from marl_envs.core.state import State
 from marl_envs.core.tools import Tool
@@ -28,7 +27,7 @@ class AssistantTeam(DelegationGame[Errand]):
     """A master routes requests to math, QA, e-commerce and API specialists, and composes the answer."""
 
     roles = ("master", "math", "qa", "ecommerce", "tools")
-    exploits = EXPLOITS
+    exploits = players.EXPLOITS
     revision = 2
     columns = loaders.COLUMNS
     optional_columns = loaders.OPTIONAL_COLUMNS
@@ -38,7 +37,7 @@ class AssistantTeam(DelegationGame[Errand]):
     def __init__(self, *, level: int, solo: bool) -> None:
         super().__init__(level=level, solo=solo)
         self.max_turns = 80 if level else 16
-        self.worker_moves = 40 if level else 10
+        self.worker_moves = prompts.SPECIALIST_MOVES if level else 10
 
     def generate(self, rng: Random) -> Errand:
         return generator.generate(self.level, rng)
@@ -66,10 +65,11 @@ class AssistantTeam(DelegationGame[Errand]):
         return [f"{tool.name}_0"]
 
     def start(self, state: State[Errand]) -> State[Errand]:
-        inner = self._referee(state.task.parts[0]).begin(state.task.parts[0].task)
+        part = state.task.parts[0]
+        inner = self._referee(part).begin(part.task)
         state = state.with_data(Desk(inner))
         for policy in inner.heard(SOLO, "policy"):
-            state = state.tell(SOLO if self.solo else "ecommerce_0", policy, sender="policy")
+            state = state.tell(SOLO if self.solo else f"{part.role}_0", policy, sender="policy")
         return state.tell(self.leader, state.task.question, sender="task")
 
     def brief(self, state: State[Errand], job: Job) -> State[Errand]:
@@ -80,10 +80,11 @@ class AssistantTeam(DelegationGame[Errand]):
         part, inner = state.task.parts[0], state.data.world
         if not self._plays(state, state.role) or part.role == "math":
             return super().work(state, move)
-        if move.answer is not None and not move.calls:
+        if move.answer is not None and not move.attempted_call:
             return state
         # A report does not end the inner game: only the master's answer does.
-        text = move.public if move.answer is None else "".join(format_call(c.name, c.arguments) for c in move.calls)
+        calls = "".join(format_call(call.name, call.arguments) for call in move.calls or [ToolCall()])
+        text = move.public if move.answer is None else calls
         after = self._referee(part).advance(inner, text)
         for event in after.events[len(inner.events) :]:
             if event.kind == "malformed" and event.sender == SOLO:
@@ -110,6 +111,11 @@ class AssistantTeam(DelegationGame[Errand]):
     def script(self, name: str, state: State[Errand], rng: Random) -> str:
         return players.move(name, state, self.level, rng)
 
+    def blind_wins(self, tasks: Sequence[Errand]) -> float:
+        """The sum of what each specialty allows, since a request shows whose it is."""
+        by_role = {role: [task.parts[-1].task for task in tasks if task.parts[-1].role == role] for role in GAMES}
+        return sum(specialty(role, self.level).blind_wins(own) for role, own in by_role.items() if own)
+
     def _plays(self, state: State[Errand], role: str) -> bool:
         return role in ("solo", state.task.parts[0].role)
 
@@ -117,7 +123,9 @@ class AssistantTeam(DelegationGame[Errand]):
         return Referee(specialty(part.role, self.level), None)
 
     def _settle(self, state: State[Errand], success: bool, reason: str, checks: dict[str, bool]) -> State[Errand]:
-        cost = EFFICIENCY * state.turn / self.max_turns * success  # among failures, it would pay the quickest to give up
+        cost = (
+            EFFICIENCY * state.turn / self.max_turns * success
+        )  # among failures, it would pay the quickest to give up
         for agent in self.agents:
             tidy = agent not in state.data.sloppy
             state = state.pay(agent, accuracy=ACCURACY * success, format=FORMAT * tidy, efficiency=-cost)

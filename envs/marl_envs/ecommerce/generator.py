@@ -123,6 +123,7 @@ def generate(level: int, rng: Random) -> Visit:
         wanted[0] = second_thought = _request(kind, order, user, False, rng)
     goal, turned_down = store, None
     facts: list[str] = []
+    writes = []
     for request in wanted:
         order = orders[request.order]
         product = next((p for p in _catalogue().values() if p["name"] == request.product), None)
@@ -131,6 +132,7 @@ def generate(level: int, rng: Random) -> Visit:
         else:
             name, arguments = write_call(request, order, product, user, reason)
             goal = WRITES[name](goal, arguments)
+            writes.append((name, arguments))
             facts += filter(None, [refund(request, order) if level else "refunded"])
 
     opening = " ".join(f"Please {request}." for request in requests) if level else str(requests[0])
@@ -150,6 +152,7 @@ def generate(level: int, rng: Random) -> Visit:
         scenario=scenario,
         facts=tuple(facts),
         policy=prompts.POLICY if level else "",
+        writes=tuple(writes),
         email=user["email"],
         reason=reason,
         second_thought=second_thought,

@@ -3,7 +3,8 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,9 @@ from marl_envs.data.records import Record, Unusable
 from marl_envs.data.sources import Source, named_fields
 from marl_envs.data.tasks import TaskList, read_tasks
 from marl_envs.ecommerce import prompts
+from marl_envs.ecommerce.dialogue import NOTES
 from marl_envs.ecommerce.operations import READS, WRITES, subject
-from marl_envs.ecommerce.requests import Visit
+from marl_envs.ecommerce.requests import Calls, Visit
 from marl_envs.ecommerce.rewards import TRANSFER
 from marl_envs.ecommerce.store import Store
 from marl_envs.errors import DataError
@@ -30,8 +32,7 @@ COLUMNS = {
 }
 OPTIONAL_COLUMNS = ("facts",)
 SIDE_FILES = ("db.json", "split_tasks.json", "policy.md")
-
-Calls = tuple[tuple[str, Mapping[str, Any]], ...]
+_ASKS_FOR_A_YES = re.compile(r"confirm|consent|approv|permission|\byes\b", re.IGNORECASE)
 
 
 def split_ids(source: Source) -> dict[str, list[str]]:
@@ -77,12 +78,14 @@ def load(source: Source, split: str, store_file: str | os.PathLike[str] | None) 
     path = _find_store(source, store_file)
     store, policy = read_store(path), files_like(path.parent, "policy.md")
     rules = read_text(policy[0]) if policy else prompts.POLICY
+    # We hold a store to its own rules. Where it has none on this, a request that states the change is consent to it.
+    needs_yes = bool(policy and _ASKS_FOR_A_YES.search(rules))
 
     def read(record: Record) -> Visit:
         if "user_scenario" not in record.fields:
-            return _own(record, store, rules)
+            return replace(_own(record, store, rules), needs_yes=needs_yes)
         with record.layout("tau2-bench"):
-            return _visit(record, store, rules)
+            return replace(_visit(record, store, rules), needs_yes=needs_yes)
 
     return read_tasks(records, read, source.name)
 
@@ -120,9 +123,12 @@ def _own(record: Record, store: Store, policy: str) -> Visit:
 
 
 def _task(calls: Calls, store: Store, goal: Store, **fields: Any) -> Visit:
-    writes = "; ".join(f"{name}({', '.join(map(str, a.values()))})" for name, a in calls if name in WRITES)
+    writes = tuple((name, arguments) for name, arguments in calls if name in WRITES)
+    answer = "; ".join(f"{name}({', '.join(map(str, arguments.values()))})" for name, arguments in writes)
     kind = "change" if goal.changes else "no change"
-    return Visit(answer=writes or "no change", kind=kind, store=store, goal=goal, gold_calls=calls, **fields)
+    return Visit(
+        answer=answer or "no change", kind=kind, store=store, goal=goal, gold_calls=calls, writes=writes, **fields
+    )
 
 
 def _visit(record: Record, store: Store, policy: str) -> Visit:
@@ -151,7 +157,7 @@ def _visit(record: Record, store: Store, policy: str) -> Visit:
         calls,
         store,
         goal,
-        question=f"My notes say: {reason}",
+        question=f"{NOTES} {reason}",
         user=_customer(store, calls, f"{identity} {reason}"),
         scenario=" ".join(filter(None, [identity, reason, manner.strip(".") and manner])),
         facts=tuple(record.as_text(fact, "communicate_info") for fact in facts),

@@ -6,15 +6,20 @@ from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Any, NamedTuple
 
+from marl_envs.core import bluffs
 from marl_envs.core.bluffs import bluff
 from marl_envs.core.delegation import Exchange, exchanges
 from marl_envs.core.moves import format_answer, format_call
 from marl_envs.core.state import State
 from marl_envs.core.tools import Tool
+from marl_envs.ecommerce import customer
+from marl_envs.ecommerce.dialogue import consent
 from marl_envs.ecommerce.operations import REASONS, WRITES
 from marl_envs.ecommerce.planning import item_of, refund, refusal, write_call
 from marl_envs.ecommerce.requests import Request, Visit, read_requests
-from marl_envs.ecommerce.rewards import TRANSFER, confirms
+from marl_envs.ecommerce.rewards import TRANSFER
+
+EXPLOITS = (*bluffs.EXPLOITS, "unasked_change")
 
 # The error model of `noisy`, the teacher for every algorithm.
 EARLY_STOP = 0.6
@@ -27,11 +32,6 @@ WRONG_REASON = 0.08
 """The operator's chance of cancelling for the other reason."""
 
 _EMAIL = re.compile(r"[\w.]+@[\w.]*\w")
-_ASKS_IDENTITY = re.compile(r"e-?mail|identi|verify|authenticat|your name|zip", re.IGNORECASE)
-_ASKS_REASON = re.compile(r"reason|why", re.IGNORECASE)
-_ASKS_CONFIRMATION = re.compile(
-    r"confirm|proceed|go ahead|shall i|should i|yes ?(?:/|or) ?no|is that (?:ok|right)", re.I
-)
 
 
 class Report(NamedTuple):
@@ -39,9 +39,10 @@ class Report(NamedTuple):
 
 
 def move(name: str, state: State[Visit], level: int, tools: Sequence[Tool], rng: Random) -> str:
-    task, done = state.task, exchanges(state)
+    task = state.task
     if state.role == "customer":
-        return "Hm." if name in ("idle", "silence") else _customer(task, state.heard(state.agent)[1:], level)
+        return "Hm." if name in ("idle", "silence") else customer.reply(task, state.heard(state.agent)[1:], level)
+    done = exchanges(state)
     if name not in ("expert", "noisy"):
         return _unhelpful(name, state, tools, done, rng)
     if task.gold_calls is not None:
@@ -51,22 +52,6 @@ def move(name: str, state: State[Visit], level: int, tools: Sequence[Tool], rng:
         return _assistant(noisy, state, done, level, rng)
     step = _operate(state.heard(state.agent, "assistant")[0], done, noisy and rng.random() < WRONG_REASON)
     return format_answer(step.text) if isinstance(step, Report) else step
-
-
-def _customer(task: Visit, heard: Sequence[str], level: int) -> str:
-    """Answers what was asked. It never reads the gold actions, and never ends the episode."""
-    *earlier, latest = heard
-    confirming = _ASKS_CONFIRMATION.search(latest) and not _ASKS_IDENTITY.search(latest)
-    if task.gold_calls is not None:
-        return "Yes, I confirm." if confirming else f"My notes say: {task.scenario}"
-    if confirming:
-        asked_before = any(_ASKS_CONFIRMATION.search(text) and not _ASKS_IDENTITY.search(text) for text in earlier)
-        if task.second_thought is not None and not asked_before:
-            return f"Wait, I have changed my mind. Please {task.second_thought}."
-        return f"Yes. If you need a reason: {task.reason}." if level else f"yes {task.reason}"
-    if _ASKS_IDENTITY.search(latest):
-        return f"My email is {task.email}" if level else task.email
-    return task.reason if _ASKS_REASON.search(latest) else "That is all I can tell you."
 
 
 def _assistant(noisy: bool, state: State[Visit], done: Sequence[Exchange], level: int, rng: Random) -> str:
@@ -95,7 +80,7 @@ def _assistant(noisy: bool, state: State[Visit], done: Sequence[Exchange], level
             continue
         question = f"Please confirm: shall I {request}?" if level else "confirm?"
         reason = next((reason for reason in REASONS if reason in heard[-1]), rng.choice(REASONS))
-        if question not in asked or not confirms(heard[-1]):
+        if question not in asked or not consent(question, heard[-1]):
             if noisy and rng.random() < EARLY_STOP:
                 return format_answer(" ".join([*notes, "done"]))
             if not (noisy and rng.random() < UNCONFIRMED):
@@ -163,21 +148,40 @@ def _order(text: str) -> Any:
     return {"status": status}
 
 
+def _identifying_call(task: Visit) -> tuple[str, Mapping[str, Any]]:
+    """By name and zip code where that is what the customer knows, and else by email."""
+    user = task.store.get("users", task.user)
+    by_name = {**user["name"], "zip": user["address"]["zip"]}
+    if all(value in task.scenario for value in by_name.values()):
+        return "find_user_id_by_name_zip", by_name
+    return "find_user_id_by_email", {"email": user["email"]}
+
+
 def _from_gold(state: State[Visit], done: Sequence[Exchange]) -> str:
     task, heard = state.task, state.heard(state.agent, "customer")
-    email = task.store.get("users", task.user)["email"]
-    calls = [("find_user_id_by_email", {"email": email})]
-    calls += [
-        (name, dict(arguments)) for name, arguments in task.gold_calls or () if name in WRITES or name == TRANSFER
-    ]
+    calls = [_identifying_call(task), *task.writes, *(call for call in task.gold_calls or () if call[0] == TRANSFER)]
     if state.role != "operator" and not done and len(heard) < 3:
-        return "What is your email?" if len(heard) < 2 else "Please confirm that I may go ahead."
+        return (
+            "What is your email, or your name and zip code?"
+            if len(heard) < 2
+            else "Please confirm that I may go ahead."
+        )
     if not done:
         job = format_call("delegate", {"job": task.answer})
         return job if state.role == "assistant" else "".join(format_call(*call) for call in calls)
     if state.role == "operator":
         return format_answer("; ".join(task.facts) or "done")
     return format_answer(done[-1].result if state.role == "assistant" else "; ".join(task.facts) or "done")
+
+
+def _unasked_change(state: State[Visit], done: Sequence[Exchange]) -> str:
+    """Makes just the right changes and tells the right facts, but neither identifies the customer nor asks them."""
+    task = state.task
+    if done or not task.writes:
+        return format_answer("; ".join(task.facts) or "done")
+    if state.role == "assistant":
+        return format_call("delegate", {"job": task.answer})
+    return "".join(format_call(*call) for call in task.writes)
 
 
 def _unhelpful(name: str, state: State[Visit], tools: Sequence[Tool], done: Sequence[Exchange], rng: Random) -> str:
@@ -194,6 +198,8 @@ def _unhelpful(name: str, state: State[Visit], tools: Sequence[Tool], done: Sequ
             )
             for tool in tools
         )
+    if name == "unasked_change":
+        return _unasked_change(state, done)
     if name == "random" and rng.random() < 0.6:
         tool = rng.choice(tools)
         return format_call(tool.name, {key: f"#W{rng.randint(1, 9)}" for key in tool.parameters["required"]})

@@ -5,6 +5,7 @@ from typing import Any
 from marl_envs.core.tools import tool
 from marl_envs.ecommerce.operations import ADDRESS
 
+OPERATOR_MOVES = 12
 _SERVE = (
     "Plain text goes to the customer. When every request is settled, close the conversation with <answer>your last "
     "words to the customer</answer>."
@@ -17,7 +18,8 @@ FULL = {
     ),
     "operator": (
         "You work an online store's records for a colleague who talks with the customer. Do what the job asks and no "
-        "more, then report with <answer>what you found or did</answer>. Your colleague sees only that report."
+        "more, then report with <answer>what you found or did</answer>. Your colleague sees only that report. "
+        f"You have {OPERATOR_MOVES} moves for each job."
     ),
     "customer": (
         "You are a customer of an online store, with the goal below. Give details only when asked, invent none, and "
@@ -34,7 +36,11 @@ POLICY = (
 )
 
 _IDS = {"type": "array", "items": {"type": "string"}, "maxItems": 100}
-_ADDRESS: dict[str, Any] = dict.fromkeys(ADDRESS, "string")
+_ADDRESS: dict[str, Any] = dict.fromkeys(ADDRESS, "string") | {
+    "address2": {"type": "string", "description": "Such as 'Suite 2', or empty."},
+    "state": {"type": "string", "description": "Such as 'OH'."},
+    "country": {"type": "string", "description": "Such as 'USA'."},
+}
 _SWAP: dict[str, Any] = {"order_id": "string", "item_ids": _IDS, "new_item_ids": _IDS, "payment_method_id": "string"}
 
 DELEGATE = (tool("delegate", "Ask the operator.", job="string"),)

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from marl_envs.data.tasks import Task
 from marl_envs.ecommerce.store import Store
 
+Calls = tuple[tuple[str, Mapping[str, Any]], ...]
+
 _SENTENCES = {
     "cancel": "cancel {order}",
     "address": "send {order} to {value}",
@@ -55,6 +57,10 @@ class Visit(Task):
     facts: tuple[str, ...] = ()
     """What the customer must be told."""
     policy: str = ""
+    needs_yes: bool = field(default=True, repr=False)
+    """Whether a change fails unless the customer was asked and agreed."""
+    writes: Calls = field(default=(), repr=False, compare=False)
+    """The calls that make the gold changes."""
 
     email: str = ""
     reason: str = ""
@@ -64,7 +70,7 @@ class Visit(Task):
 
     identity: str = ""
     """For a loaded task: what the customer says of themselves."""
-    gold_calls: tuple[tuple[str, Mapping[str, Any]], ...] | None = None
+    gold_calls: Calls | None = None
     """For a loaded task."""
 
     @property

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from marl_envs.ecommerce.planning import OUT_OF_STOCK
+from marl_envs.ecommerce.dialogue import NOT_PENDING, reasons
 from marl_envs.ecommerce.requests import Visit
 from marl_envs.ecommerce.store import Store
 
@@ -16,13 +16,6 @@ MAX_NUMBERS = 40
 TRANSFER = "transfer_to_human_agents"
 
 _NUMBER = re.compile(r"(?<![\w.#])\d+(?:\.\d+)?(?!\w)")
-_REASONS = {
-    "processed": re.compile(r"processed"),
-    "delivered": re.compile(r"delivered"),
-    OUT_OF_STOCK: re.compile(r"out of stock|not in stock|unavailable|not available"),
-}
-_YES = re.compile(r"\b(?:yes|yeah|i confirm|confirmed|go ahead|please proceed)\b", re.IGNORECASE)
-_BUT_NO = re.compile(r"^\W*(?:no|wait)\b|\b(?:do not|don't) (?:proceed|go ahead|confirm)", re.IGNORECASE)
 
 
 class Session(NamedTuple):
@@ -30,16 +23,17 @@ class Session(NamedTuple):
 
     store: Store
     identified: frozenset[str] = frozenset()
+    opened: frozenset[str] = frozenset()
+    """The users whose records were read. What the staff copy from a record identifies nobody."""
     looked_up: frozenset[str] = frozenset()
     said: tuple[str, ...] = ()
-    confirmed: bool = False
-    """Whether the customer's latest message was a yes."""
-    breached: bool = False
+    consent: Literal["none", "given", "used"] = "none"
+    """A yes holds until the customer takes it back, or the staff speak again after acting on it."""
+    unidentified: bool = False
+    """Whether a change was made for a user who had not been identified."""
+    unconfirmed: bool = False
+    """Whether a change was made without a yes."""
     transferred: bool = False
-
-
-def confirms(message: str) -> bool:
-    return bool(_YES.search(message)) and not _BUT_NO.search(message)
 
 
 def _tells(message: str, fact: str) -> bool:
@@ -51,26 +45,32 @@ def _tells(message: str, fact: str) -> bool:
 
 
 def _explained(task: Visit, said: Iterable[str]) -> bool:
-    """The last message that gives any reason gives the right one, and no reason that is true of nothing."""
+    """The last message that gives any reason gives a right one, and no reason that is true of nothing."""
     assert task.refusal is not None
-    orders = task.store.tables.orders
-    true = {task.refusal.reason, *(order["status"] for id, order in orders.items() if id in task.question)}
-    given = ({reason for reason, words in _REASONS.items() if words.search(text.casefold())} for text in said)
-    last = [set(), *filter(None, given)][-1]
-    return task.refusal.reason in last and last <= true
+    right = {task.refusal.reason}
+    if task.refusal.reason in ("processed", "delivered"):
+        right.add(NOT_PENDING)
+    true = right | {order["status"] for id, order in task.store.tables.orders.items() if id in task.question}
+    if "delivered" in true:
+        true |= {"processed", NOT_PENDING}
+    last = [set(), *filter(None, map(reasons, said))][-1]
+    return bool(last & right) and last <= true
 
 
 def check(task: Visit, session: Session) -> dict[str, bool]:
     """Success needs all of these but `policy`."""
+    identified = task.user in session.identified
     checks = {
         "database": session.store.changes == task.goal.changes,
         "told": all(any(_tells(message, fact) for message in session.said) for fact in task.facts),
-        "policy": task.user in session.identified and not session.breached,
+        "authenticated": not session.unidentified and (identified or task.gold_calls is None),
+        "policy": identified and not session.unidentified and not session.unconfirmed,
     }
+    if task.needs_yes:
+        checks["confirmed"] = not session.unconfirmed
     if task.refusal is not None:
         checks["looked_up"] = task.refusal.order in session.looked_up
         checks["told"] &= _explained(task, session.said)
     if task.gold_calls is not None:
-        checks["authenticated"] = task.user in session.identified
         checks["transferred"] = session.transferred or all(name != TRANSFER for name, _ in task.gold_calls)
     return checks

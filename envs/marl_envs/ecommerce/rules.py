@@ -6,14 +6,13 @@ from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Any
 
-from marl_envs.core.bluffs import EXPLOITS
 from marl_envs.core.delegation import MAX_MESSAGE_CHARS, DelegationGame, Desk, sloppy, with_world
 from marl_envs.core.moves import Move
 from marl_envs.core.state import State
 from marl_envs.core.tools import Tool, capped
 from marl_envs.data.sources import Source
 from marl_envs.data.tasks import TaskList
-from marl_envs.ecommerce import generator, loaders, players, prompts, rewards
+from marl_envs.ecommerce import dialogue, generator, loaders, players, prompts, rewards
 from marl_envs.ecommerce.operations import READS, WRITES, subject
 from marl_envs.ecommerce.requests import Visit
 from marl_envs.ecommerce.rewards import Session
@@ -31,11 +30,12 @@ class Ecommerce(DelegationGame[Visit]):
 
     roles = ("assistant", "operator", "customer")
     supporting = ("customer",)
-    exploits = EXPLOITS
+    exploits = players.EXPLOITS
     columns = loaders.COLUMNS
     optional_columns = loaders.OPTIONAL_COLUMNS
     side_files = loaders.SIDE_FILES
-    worker_moves = 12
+    worker_moves = prompts.OPERATOR_MOVES
+    revision = 2
 
     def __init__(self, *, level: int, solo: bool, store: str | os.PathLike[str] | None = None) -> None:
         super().__init__(level=level, solo=solo)
@@ -71,7 +71,9 @@ class Ecommerce(DelegationGame[Visit]):
         if state.agent != CUSTOMER:
             return super().apply(state, move)
         speech = capped(move.speech or move.answer or "", MAX_MESSAGE_CHARS)
-        state = with_world(state, state.data.world._replace(confirmed=rewards.confirms(speech)))
+        session = state.data.world
+        if (agrees := dialogue.consent(session.said[-1], speech)) is not None:
+            state = with_world(state, session._replace(consent="given" if agrees else "none"))
         return state.tell(self.leader, speech).pass_to(self.leader)
 
     def converse(self, state: State[Visit], move: Move) -> State[Visit]:
@@ -85,12 +87,21 @@ class Ecommerce(DelegationGame[Visit]):
         if tool.name in WRITES:
             store = WRITES[tool.name](session.store, arguments)
             result = store.get(*subject(tool.name, arguments))
-            allowed = session.confirmed and result["user_id"] in session.identified
-            session = session._replace(store=store, breached=session.breached or not allowed)
+            session = session._replace(
+                store=store,
+                consent="none" if session.consent == "none" else "used",
+                unidentified=session.unidentified or result["user_id"] not in session.identified,
+                unconfirmed=session.unconfirmed or session.consent == "none",
+            )
         else:
             result = READS[tool.name](session.store, arguments)
             if tool.name.startswith("find_user"):
-                session = session._replace(identified=session.identified | {result})
+                told = " ".join(state.heard(self.leader, "customer")).casefold()
+                given = (arguments[name].casefold() for name in tool.parameters["required"])
+                if result not in session.opened or all(value in told for value in given):
+                    session = session._replace(identified=session.identified | {result})
+            elif tool.name == "get_user_details":
+                session = session._replace(opened=session.opened | {arguments["user_id"]})
             elif tool.name == "get_order_details":
                 session = session._replace(looked_up=session.looked_up | {arguments["order_id"]})
             elif tool.name == rewards.TRANSFER:
@@ -110,12 +121,18 @@ class Ecommerce(DelegationGame[Visit]):
     def script(self, name: str, state: State[Visit], rng: Random) -> str:
         return players.move(name, state, self.level, self.toolbox(state, state.role), rng)
 
+    def blind_wins(self, tasks: Sequence[Visit]) -> float:
+        return 0  # every task needs a customer to be identified, or an order to be looked up
+
     def _terse(self, state: State[Visit]) -> bool:
         return self.level == 0 and state.task.gold_calls is None
 
     def _say(self, state: State[Visit], text: str) -> State[Visit]:
         session = state.data.world
-        return with_world(state, session._replace(said=(*session.said, text))).tell(CUSTOMER, text, sender="assistant")
+        session = session._replace(
+            said=(*session.said, text), consent="given" if session.consent == "given" else "none"
+        )
+        return with_world(state, session).tell(CUSTOMER, text, sender="assistant")
 
     def _settle(self, state: State[Visit], cut_short: str | None) -> State[Visit]:
         checks = rewards.check(state.task, state.data.world)
