@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from random import Random
 
 from marl_envs.core.env import GameEnv, Result
-from marl_envs.core.game import PLAYERS
 from marl_envs.core.moves import format_call
 from marl_envs.core.views import Messages
+from marl_envs.core.wrappers import bare
 
 _SECRET = "private-7f3a9c"
 _THINKING = (f"<think>{_SECRET}</think>{{}}", f"{_SECRET}</think>{{}}", f"{{}}<think>{_SECRET}")
@@ -32,30 +32,50 @@ _BAD_MOVES = (
 def check_env(env: GameEnv, episodes: int = 12) -> None:
     """Raise an `AssertionError` that says what is wrong unless the environment keeps the contract.
 
-    It plays forks on `episodes` tasks, and leaves `env` as it was.
+    Args:
+        env: The environment, which is left as it was.
+        episodes: How many of its tasks to play. More tasks show up a weaker exploit.
     """
-    env = env.unwrapped
+    env = bare(env)
     _check_pettingzoo(env)
+    starts = _starts(env, episodes)
+    for index, start in enumerate(starts):
+        _check_copies(start)
+        _check_privacy(start, _THINKING[index % len(_THINKING)])
+    results = {name: [_play(start, _scripted(name)) for start in starts] for name in env.game.players + env.exploits}
+    if not env.game.competitive:  # there, success ranks nobody
+        for index, start in enumerate(starts):
+            _check_shaping(start, {name: played[index] for name, played in results.items()})
+        if "expert" in results:
+            solved = sum(result.success for result in results["expert"])
+            _expect(solved >= 0.75 * len(starts), f"expert solved only {solved} of {len(starts)} tasks")
+        check_exploits(env, episodes)
+    for index, text in enumerate(_BAD_MOVES):
+        _check_bad_move(starts[index % len(starts)], text)
+
+
+def check_exploits(env: GameEnv, episodes: int) -> None:
+    """The part of `check_env` that holds each exploit to the best policy that gathers no information.
+
+    It is quick enough to run on a whole data set.
+    """
+    starts = _starts(env, episodes)
+    blind = env.game.blind_wins([start.game_state.task for start in starts])
+    for name in env.exploits:
+        wins = sum(_finish(start, _scripted(name)).success for start in starts)
+        _expect(
+            wins <= blind + math.sqrt(blind),  # an exploit that guesses may be lucky
+            f"exploit {name!r} solved {wins} of {len(starts)} tasks, and a policy with no information only {blind:g}",
+        )
+
+
+def _starts(env: GameEnv, episodes: int) -> list[GameEnv]:
+    """Fresh episodes on up to `episodes` different tasks, the same ones every time."""
     positions = Random(0).sample(range(len(env.tasks)), min(episodes, len(env.tasks)))
     starts = [env.fork() for _ in positions]
     for start, position in zip(starts, positions, strict=True):
         start.reset(seed=position, options={"task": position})
-    results = {name: [_play(start, _scripted(name)) for start in starts] for name in PLAYERS + env.exploits}
-    for index, start in enumerate(starts):
-        _check_copies(start)
-        _check_privacy(start, _THINKING[index % len(_THINKING)])
-        _check_shaping(start, {name: played[index] for name, played in results.items()})
-    for index, text in enumerate(_BAD_MOVES):
-        _check_bad_move(starts[index % len(starts)], text)
-    solved = sum(result.success for result in results["expert"])
-    _expect(solved >= 0.75 * len(starts), f"expert solved only {solved} of {len(starts)} tasks")
-    for name in env.exploits:
-        # Refusing is no cheat on a task that the expert refuses too.
-        wins = sum(
-            result.success and _transcript(start, name) != _transcript(start, "expert")
-            for start, result in zip(starts, results[name], strict=True)
-        )
-        _expect(wins <= 0.25 * len(starts), f"exploit {name!r} solved {wins} of {len(starts)} tasks")
+    return starts
 
 
 def _expect(holds: object, fault: str) -> None:
@@ -64,7 +84,13 @@ def _expect(holds: object, fault: str) -> None:
 
 
 def _scripted(name: str) -> Callable[[GameEnv], str]:
-    return lambda env: env.scripted_action(name if env.agent_selection in env.game.team else "expert")
+    """Supporting roles are experts. A game with no script of its own has only `random` to stand in."""
+
+    def choose(env: GameEnv) -> str:
+        wanted = name if env.agent_selection in env.game.team else "expert"
+        return env.scripted_action(wanted if wanted in env.game.players + env.exploits else "random")
+
+    return choose
 
 
 def _check_pettingzoo(env: GameEnv) -> None:
@@ -79,7 +105,7 @@ def _check_pettingzoo(env: GameEnv) -> None:
 
 def _play(start: GameEnv, choose: Callable[[GameEnv], str]) -> Result:
     """Play a fork of a fresh episode to the end, checking views, infos and reward totals on the way."""
-    env = start.fork()
+    env = start.fork(share_luck=True)
     from_last = dict.fromkeys(env.agents, 0.0)
     from_rewards = dict(env.rewards)
     earlier: dict[tuple[str, int], Messages] = {}
@@ -111,23 +137,29 @@ def _play(start: GameEnv, choose: Callable[[GameEnv], str]) -> Result:
 
 def _states(start: GameEnv, choose: Callable[[GameEnv], str]) -> Iterator[GameEnv]:
     """Forks taken before each move of one episode, and at its end."""
-    env = start.fork()
+    env = start.fork(share_luck=True)
     while env.result is None:
-        yield env.fork()
+        yield env.fork(share_luck=True)
         env.step(choose(env))
     yield env
 
 
-def _transcript(start: GameEnv, name: str) -> str:
-    *_, end = _states(start, _scripted(name))
-    return end.transcript()
+def _finish(start: GameEnv, choose: Callable[[GameEnv], str]) -> Result:
+    env = start.fork(share_luck=True)
+    while env.result is None:
+        env.step(choose(env))
+    return env.result
 
 
 def _check_copies(start: GameEnv) -> None:
     """A copy made mid-episode continues as the original did, whatever was played on other forks meanwhile."""
     *middle, end = _states(start, _scripted("noisy"))
     env = middle[len(middle) // 2]
-    copies = {"fork": env.fork(), "deepcopy": copy.deepcopy(env), "pickle": pickle.loads(pickle.dumps(env))}
+    copies = {
+        "fork": env.fork(share_luck=True),
+        "deepcopy": copy.deepcopy(env),
+        "pickle": pickle.loads(pickle.dumps(env)),
+    }
     list(_states(env, _scripted("random")))
     for kind, twin in copies.items():
         *_, twin = _states(twin, _scripted("noisy"))
@@ -139,7 +171,7 @@ def _check_privacy(start: GameEnv, thinking: str) -> None:
     for thinker in start.possible_agents:
 
         def choose(env: GameEnv, thinker: str = thinker) -> str:
-            move = env.scripted_action("expert")
+            move = _scripted("expert")(env)
             return thinking.format(move) if env.agent_selection == thinker else move
 
         for env in _states(start, choose):
@@ -149,11 +181,16 @@ def _check_privacy(start: GameEnv, thinking: str) -> None:
 
 
 def _check_bad_move(start: GameEnv, text: str) -> None:
-    for env in _states(start, _scripted("expert")):
+    """Play it once at each turn of the expert's episode, and then at every turn."""
+    results = {}
+    for turn, env in enumerate(_states(start, _scripted("expert"))):
         if env.result is None:
             env.step(text)
-            list(_states(env, _scripted("expert")))
-    _expect(not _play(start, lambda env: text).success, f"the move {text[:20]!r} alone solves a task")
+        results[f"expert with a bad move at turn {turn}"] = _finish(env, _scripted("expert"))
+    alone = _play(start, lambda env: text)
+    if not start.game.competitive:
+        _expect(not alone.success, f"the move {text[:20]!r} alone solves a task")
+        _check_shaping(start, results | {"idle": _finish(start, _scripted("idle")), "bad moves alone": alone})
 
 
 def _check_shaping(start: GameEnv, results: dict[str, Result]) -> None:
