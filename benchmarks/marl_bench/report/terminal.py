@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import rich.box
 import rich.table
-from rich.console import Console, Group, RenderableType
+from rich.console import Group, RenderableType
 from rich.text import Text
 
 from marl_bench.report.exports import one_line
@@ -80,13 +80,3 @@ def _widths(names: Sequence[str], rows: Sequence[Sequence[Value]], room: int) ->
 def _plain(value: Value) -> Text:
     words = one_line(text(value))
     return Text(words, style=_STYLES.get(words, ""))
-
-
-def show_table(table: Table) -> None:
-    (console := Console()).print(terminal_table(table, console.width))
-
-
-def show_comparison(comparison) -> None:  # type: ignore[no-untyped-def]
-    from marl_bench.report.summaries import comparison_tables
-
-    show_table(_narrowed(comparison_tables(comparison)["comparison"], Console().width))
