@@ -34,7 +34,7 @@ class Measurement:
 
 def measure(cells: Iterable[Cell]) -> list[Measurement]:
     """Turn `cells` into the tidy table. A cell with no final score has no row."""
-    finished = [cell for cell in apart_by_revision(list(cells)) if cell.final]
+    finished = [cell for cell in apart_by_edition(list(cells)) if cell.final]
     budgets = _budgets(finished)
     return [
         Measurement(
@@ -48,17 +48,24 @@ def measure(cells: Iterable[Cell]) -> list[Measurement]:
     ]  # fmt: skip
 
 
-def apart_by_revision(cells: Sequence[Cell]) -> list[Cell]:
-    """`cells`, with the revision in the name of each environment that was played under several."""
-    revisions = defaultdict(set)
+def edition(cell: Cell) -> dict[str, object]:
+    """Which rules and which loaded tasks `cell` was played on. Scores of different editions are not comparable."""
+    return {"revision": cell.revision, "data": cell.request.get("data_digest") or "not recorded"}
+
+
+def apart_by_edition(cells: Sequence[Cell]) -> list[Cell]:
+    """`cells`, with the edition in the name of each environment that has several."""
+    seen = defaultdict(set)
     for cell in cells:
-        revisions[cell.environment].add(cell.revision)
-    return [
-        replace(cell, environment=f"{cell.environment} (revision {cell.revision})")
-        if len(revisions[cell.environment]) > 1
-        else cell
-        for cell in cells
-    ]
+        for part, value in edition(cell).items():
+            seen[cell.environment, part].add(value)
+    named = []
+    for cell in cells:
+        differing = [
+            f"{part} {value}" for part, value in edition(cell).items() if len(seen[cell.environment, part]) > 1
+        ]
+        named.append(replace(cell, environment=f"{cell.environment} ({', '.join(differing)})") if differing else cell)
+    return named
 
 
 def has_own_partner(cell: Cell) -> bool:

@@ -1,5 +1,6 @@
 """Where a difference may come from something other than the method."""
 
+import re
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
@@ -7,6 +8,7 @@ from marl_bench.cells import Cell
 from marl_bench.comparison import COARSE, Comparison, Row
 
 _UNEQUAL_BUDGET = 1.25
+_EDITION = re.compile(r"(.*) \((?:revision|data) ")
 
 
 def cautions(cells: Sequence[Cell], comparison: Comparison) -> list[str]:
@@ -22,9 +24,8 @@ def cautions(cells: Sequence[Cell], comparison: Comparison) -> list[str]:
             found += _mismatches(comparison, row, ours, theirs)
         if row.difference and max(comparison.values(row, "spacing"), default=0) > COARSE:
             found.append(f"On {row.environment}, validations were far apart, so the area says little about speed.")
-    for name in dict.fromkeys(cell.environment.rpartition(" (revision ")[0] for cell in cells):
-        if name:
-            found.append(f"{name} was played under several revisions of its rules, which are never compared.")
+    for name in dict.fromkeys(split[1] for cell in cells if (split := _EDITION.match(cell.environment))):
+        found.append(f"{name} was played under different rules or on different data, which are never compared.")
     return list(dict.fromkeys(found))
 
 
@@ -51,4 +52,4 @@ def _other_players(cell: Cell) -> dict[str, str]:
 def _task_source(cell: Cell, evaluation_set: str) -> list[object]:
     sets = cell.request.get("eval_data")
     scored_on = sets.get(evaluation_set) if isinstance(sets, dict) else None
-    return [scored_on, *(cell.request.get(name) for name in ("data", "data_digest", "level"))]
+    return [scored_on, *(cell.request.get(name) for name in ("data", "level"))]

@@ -9,7 +9,7 @@ from typing import Any
 
 from marl_bench.cells import Cell
 from marl_bench.comparison import DEFAULT_BASELINE, ordered_methods
-from marl_bench.measurements import VALIDATION_CURVE, apart_by_revision
+from marl_bench.measurements import VALIDATION_CURVE, apart_by_edition
 from marl_bench.report.exports import one_line
 from marl_bench.report.files import MARKER, encoded, write_files
 from marl_bench.report.plots import Pen, Plot, curve_plots, pens
@@ -40,7 +40,7 @@ def save_curves(
 
     It writes and returns `out`, which is a PDF if its name ends in `.pdf`, and otherwise a PNG.
     """
-    cells, out = apart_by_revision(list(cells)), Path(out)
+    cells, out = apart_by_edition(list(cells)), Path(out)
     plots = {
         name: found
         for name in dict.fromkeys(cell.environment for cell in cells)

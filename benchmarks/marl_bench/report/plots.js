@@ -63,7 +63,7 @@ function startPlots(legend) {
       const { x, mean, low, high } = plot.lines[point.method];
       const value = (values) => (plot.percent ? `${(100 * values[point.index]).toFixed(1)}%` : values[point.index].toFixed(3));
       const seeds = low ? ` (seeds ${value(low)} to ${value(high)})` : "";
-      const where = ` at ${plot.x_label} ${x[point.index].toLocaleString("en", { maximumFractionDigits: 0 })}`;
+      const where = ` at ${Math.round(x[point.index]).toLocaleString("en")} ${plot.x_label}`;
       readout.replaceChildren(make("b", "", point.method), ` ${value(mean)}${seeds}${where}`);
       Object.assign(ring.style, { left: `${point.left}px`, top: `${point.top}px`, borderColor: colour(point.method) });
     }

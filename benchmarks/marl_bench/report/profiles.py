@@ -7,7 +7,7 @@ from pathlib import Path
 from marl_bench.cells import load
 from marl_bench.comparison import Verdict
 from marl_bench.report.plots import Line, Plot
-from marl_bench.report.tables import MISSING, Rate, Table, Value
+from marl_bench.report.tables import Rate, Table, Value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +84,7 @@ def profile_tables(profile: Profile) -> dict[str, Table]:
         "breaking": grid(
             "The size at which each method breaks",
             lambda found: found.breaks_at,
-            f"The smallest size of the game at which the method ends under 0.5. {MISSING} marks a method that held at "
+            "The smallest size of the game at which the method ends under 0.5. A dash marks a method that held at "
             "every size, or was not run.",
         ),
         "findings": Table(

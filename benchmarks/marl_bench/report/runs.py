@@ -10,28 +10,30 @@ from pydantic import TypeAdapter
 from marl_bench.cells import Cell, Score
 from marl_envs import DataError
 from marl_trainers.folder import RunFolder
+from marl_trainers.settings.plan import Plan
 
 _CURVES = ("eval_success", "success", "turns", "influence", "return", "entropy")
-# Settings that do not make two runs different experiments.
-_INCIDENTAL = ("seed", "data_seed", "output_dir", "run_name", "disable_tqdm", "report_to", "logging_", "save_")
 
 
 def run_cell(folder: Path) -> Cell:
-    """An unfinished run has curves and no scores."""
+    """The run in `folder` as a cell. An unfinished run has curves and no scores."""
     run = RunFolder(folder)
     config, result = run.read_config(), run.read_result() or {}
     try:
-        options, args = dict(config["options"]), config["args"]
+        plan = Plan.of(config)
+        settings = plan.experiment
+        options = dict(settings.pop("options"))
         solo = options.pop("solo", False)
-        tokens, curves = _curves(run.read_metrics(), args.get("num_iterations", 1))
+        tokens, curves = _curves(run.read_metrics(), settings.get("num_iterations", 1))
         fields = {
-            "environment": config["env_id"],
+            "environment": settings.pop("env_id"),
             "method": (config["algorithm"] or "custom").rpartition(":")[2] + ("-solo" if solo else ""),
-            "seed": args["seed"],
+            "seed": plan.start.seed,
             "request": {
-                **{name: config.get(name) for name in ("algorithm", "model", "policies", "eval_data")},
+                **{name: settings.pop(name, None) for name in ("algorithm", "model", "policies", "eval_data")},
                 "env_arg": options,
-                "set": {name: value for name, value in args.items() if not name.startswith(_INCIDENTAL)},
+                "data_digest": settings.pop("tasks", None),
+                "set": settings,
             },
             "steps": result.get("steps", 0),
             "generated_tokens": tokens,
@@ -39,7 +41,7 @@ def run_cell(folder: Path) -> Cell:
             "start": scores_of(result.get("warm_start") or result.get("base")),
             "final": scores_of(result.get("final")),
             "curves": curves,
-            "revision": config.get("revision", 1),
+            "revision": plan.start.revision,
         }
         return TypeAdapter(Cell).validate_python(fields)
     except DataError:
@@ -52,7 +54,7 @@ def run_cell(folder: Path) -> Cell:
 
 
 def scores_of(stage: dict[str, Any] | None) -> dict[str, Score]:
-    """A stage of a run's result, by evaluation set."""
+    """The scores of a `stage` of a run's result, by evaluation set."""
     scores = {}
     for name, summary in (stage["sets"] if stage else {}).items():
         if summary["success"] is not None:

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from marl_bench.cells import Audit, Cell, read_audits, read_cells, run_folder
-from marl_bench.measurements import apart_by_revision
+from marl_bench.measurements import apart_by_edition, edition
 from marl_bench.report.profiles import Profile, read_profile
 from marl_bench.report.runs import run_cell
 from marl_envs import DataError, UsageError
 from marl_trainers.folder import RunFolder
+from marl_trainers.settings.plan import part_of
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def read_results(folders: Sequence[Path]) -> Results:
                     if source.plain_run
                     else run_folder(source.folder, cell.environment, method, cell.seed)
                 )
-    return replace(results, cells=apart_by_revision(results.cells))
+    return replace(results, cells=apart_by_edition(results.cells))
 
 
 def _sources(folder: Path) -> Iterator[_Source]:
@@ -94,8 +95,8 @@ def _method_name(method: str, folder: Path, new: Sequence[Cell], known: Sequence
     """Further seeds of an experiment join it. Anything else of the same name is named after its folder too."""
 
     def fits(name: str) -> bool:
-        same_name = [cell for cell in known if cell.method == name]
-        pairs = ((a, b) for a in same_name for b in new if (a.environment, a.revision) == (b.environment, b.revision))
+        namesakes = [cell for cell in known if cell.method == name]
+        pairs = ((a, b) for a in namesakes for b in new if (a.environment, edition(a)) == (b.environment, edition(b)))
         return all(a.seed != b.seed and _settings(a) == _settings(b) for a, b in pairs)
 
     variants = dict.fromkeys(cell.method for cell in known if cell.method.startswith(f"{method} ("))
@@ -105,4 +106,8 @@ def _method_name(method: str, folder: Path, new: Sequence[Cell], known: Sequence
 
 
 def _settings(cell: Cell) -> dict[str, Any]:
-    return {name: value for name, value in cell.request.items() if name not in ("seed", "out")}
+    """What makes two cells of one edition different experiments."""
+    settings = cell.request | cell.request.get("set", {})
+    incidental = ("set", "seed", "out", "revision", "data_digest")
+    kept = {name: value for name, value in settings.items() if name not in incidental}
+    return {name: value for name, value in kept.items() if part_of(name) != "place"}

@@ -6,7 +6,7 @@ from statistics import fmean
 from marl_bench.cells import Cell
 from marl_bench.comparison import Comparison, Row
 from marl_bench.measurements import OWN_PARTNER
-from marl_bench.report.tables import MISSING, Rate, Table, Value, rate
+from marl_bench.report.tables import Rate, Table, Value, rate
 from marl_bench.stats import Interval, interquartile_mean, paired_rates
 
 
@@ -101,7 +101,7 @@ def _grid(caption: str, comparison: Comparison, placed: Sequence[tuple[str, Row]
     if any(row.verdict for _, row in placed):
         note += f" Against {comparison.baseline}: ▲ better, ▼ worse, ≈ within {_margin(comparison)}, ? undecided."
     if len(entries) < len(methods) * len(headings):
-        note += f" {MISSING} marks what has no such score."
+        note += " A dash marks a method with no such score."
     return Table(caption, ["method", *headings], rows, note)
 
 

@@ -11,8 +11,8 @@ from marl_bench.report.tables import Rate, Table, Value, text
 # In points, at \footnotesize. The page is 345 wide and 550 high.
 _WIDTH, _HEIGHT, _LINE, _GAP = 340.0, 530.0, 9.5, 6.0
 _CAPTION_LINE, _CAPTION_CHARACTERS = 12.0, 62
-_WIDEST_TEXT = 20
-"""In characters. Longer text is wrapped."""
+_WIDEST_ENTRY, _WIDEST_HEADING, _WIDEST_TITLE = 95.0, 62.0, 290.0
+_NARROW_CHARACTER = 3.4
 _FLOATS_AT_ONCE = 12  # LaTeX holds only so many
 _ESCAPES = str.maketrans(
     {
@@ -31,7 +31,7 @@ Entry = list[str]
 def latex(table: Table) -> str:
     """`table` as the text of `table` floats that need no package. What is too wide or too long goes on in another."""
     names = table.columns[table.grouped :]
-    heading = [textwrap.wrap(one_line(name), 12, break_on_hyphens=True) for name in names]
+    heading = [_wrapped(name, _WIDEST_HEADING) for name in names]
     groups = {title: [[_lines(value) for value in row] for row in rows] for title, rows in table.groups().items()}
     body = [row for rows in groups.values() for row in rows]
     widths = [_GAP + max(map(_width, column)) for column in zip(heading, *body, strict=True)]
@@ -54,16 +54,22 @@ def latex(table: Table) -> str:
 def _lines(value: Value) -> Entry:
     """A rate has its interval below it."""
     if isinstance(value, Rate):
-        return [text(replace(value, bounds=None, seeds=())), *textwrap.wrap(value.interval, _WIDEST_TEXT)]
-    return textwrap.wrap(one_line(text(value)), _WIDEST_TEXT)
+        return [text(replace(value, bounds=None, seeds=())), *_wrapped(value.interval, _WIDEST_ENTRY)]
+    return _wrapped(text(value), _WIDEST_ENTRY)
+
+
+def _wrapped(words: str, widest: float) -> Entry:
+    lengths = range(int(widest / _NARROW_CHARACTER), 0, -1)
+    attempts = (textwrap.wrap(one_line(words), length) for length in lengths)
+    return next(lines for lines in attempts if _width(lines) <= widest)
 
 
 def _width(entry: Entry) -> float:
     """An upper bound, from the widths of Computer Modern's characters."""
 
     def of(character: str) -> float:
-        if character in " .,:-()[]!|'ijl":
-            return 3.4
+        if character in " .,:-()[]!|'ijlftr":
+            return _NARROW_CHARACTER
         if character in "mw+%&#@<>=≈" or character.isupper() or not character.isascii():
             return 8.8 if character in "MW" else 7.1
         return 4.8 if character in "bdhknpqu_" else 4.5
@@ -91,7 +97,7 @@ def _pages(groups: dict[str, list[list[Entry]]], columns: int, room: float) -> I
     lines: list[str] = []
     used = 0.0
     for title, rows in groups.items():
-        heading = textwrap.wrap(one_line(title), 38)
+        heading = _wrapped(title, _WIDEST_TITLE)
         for number, row in enumerate(rows):
             if lines and used + _height(row) + _height([heading]) > room:
                 yield lines

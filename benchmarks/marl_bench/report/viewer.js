@@ -70,14 +70,16 @@ function startViewer({ texts, episodes }) {
     });
   }
 
-  // A column for each episode of the group, and a row for each turn.
+  // A column for each episode of the group, and a row for each turn. Repeats of the same moves go last.
   function sideBySide(chosen) {
-    const group = groups.get(chosen.group);
+    const stored = groups.get(chosen.group);
+    const alike = [...Map.groupBy(new Set([chosen, ...stored]), ({ turns }) => `${turns.map((turn) => turn.text)}`).values()];
+    const group = [...alike.map((same) => same[0]), ...alike.flatMap((same) => same.slice(1))];
     const places = [...Array(Math.max(...group.map((episode) => episode.turns.length))).keys()];
     const played = (episode, place) => `${episode.turns[place]?.agent} ${episode.turns[place]?.text}`;
     const parting = places.find((place) => group.some((episode) => played(episode, place) !== played(chosen, place)));
-    const heads = group.map((episode, number) => make(
-      "th", episode === chosen ? "chosen" : "", `Episode ${number + 1} `, outcome(episode),
+    const heads = group.map((episode) => make(
+      "th", episode === chosen ? "chosen" : "", `Episode ${stored.indexOf(episode) + 1} `, outcome(episode),
       make("div", "chips", ...chips("reward", episode.returns.map((total) => `return: ${total}`))),
     ));
     const rows = places.flatMap((place) => {
