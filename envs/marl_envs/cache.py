@@ -1,5 +1,6 @@
 """Where derived files are kept, and how a folder is written whole or not at all."""
 
+import hashlib
 import logging
 import os
 import tempfile
@@ -8,6 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from platformdirs import user_cache_path
+
+_SEAL = ".sha256"
+logger = logging.getLogger("marl_envs")
 
 
 def cache_root() -> Path:
@@ -19,8 +23,31 @@ def keep(target: Path, write: Callable[[Path], object]) -> None:
     try:
         with staged(target) as folder:
             write(folder)
+            (folder / _SEAL).write_bytes(_checksum(folder))
     except OSError as error:
-        logging.getLogger("marl_envs").warning("could not write to the cache (%s); MARL_CACHE moves it", error)
+        logger.warning("could not write to the cache (%s); MARL_CACHE moves it", error)
+
+
+def intact(folder: Path) -> bool:
+    """Whether a folder of the cache is there just as `keep` wrote it. If not, the caller makes it again."""
+    try:
+        if (folder / _SEAL).read_bytes() == _checksum(folder):
+            return True
+    except OSError:
+        pass
+    if folder.exists():
+        logger.warning("the cached %s is damaged or out of date; making it again", folder)
+    return False
+
+
+def _checksum(folder: Path) -> bytes:
+    lines = []
+    for path in sorted(folder.rglob("*")):
+        if path.is_file() and not path.name.startswith("."):
+            with path.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            lines.append(f"{digest}  {path.relative_to(folder).as_posix()}\n")
+    return "".join(lines).encode()
 
 
 @contextmanager

@@ -54,6 +54,18 @@ def test_parquet_datasets_lists_and_the_hub_loader(tmp_path):
         loaded(tmp_path, split="validation")
 
 
+def test_class_labels_and_short_floats_are_read_as_written_at_any_depth(tmp_path):
+    import datasets
+
+    label, short = datasets.ClassLabel(names=["odd", "even"]), datasets.Value("float32")
+    for feature, value, answer in ((label, 1, "even"), ([label], [1, 0], "even, odd"), ([short], [0.1], "0.1")):
+        features = datasets.Features(question=datasets.Value("string"), answer=feature)
+        dataset = datasets.Dataset.from_list([{"question": "?", "answer": value}], features=features)
+        dataset.to_parquet(path := tmp_path / f"{answer}.parquet")
+        for source in (dataset, dataset.with_format("numpy"), dataset.to_iterable_dataset(), path):
+            assert loaded(source) == [("?", answer)]
+
+
 def test_other_column_names_can_be_mapped(tmp_path):
     path = write(tmp_path, "a.csv", CSV.replace("question,answer", "Aufgabe,Lösung"))
     assert loaded(path, columns={"question": "aufgabe", "answer": "Lösung"}) == EXPECTED
@@ -68,6 +80,9 @@ def test_other_column_names_can_be_mapped(tmp_path):
         ("a.jsonl", JSONL + '{"question": "x"}', "line 3: no 'answer' field"),
         ("a.json", '[{"question": "x", "answer": 1}, 7]', "record 2: a record must be an object"),
         ("a.json", '[{"question": {"a": 1}, "answer": 1}]', "record 1: 'question' must be text"),
+        ("a.json", r'{"question": "x", "answer": "\sqrt{2}"}', "write each backslash twice"),
+        ("a.jsonl", JSONL + '{"question": "x", "answer": 1, "answer": 2}', "line 3: the key 'answer' is given twice"),
+        ("a.csv", "question,answer,options\nx,A,\"{'A': 1, 'A': 2}\"\n", "the key 'A' is given twice"),
         ("a.json", "[" * 10**5, "line 1: JSON nested too deeply"),
         ("a.json", json.dumps([{"question": "x" * 2**18, "answer": 1}]), "record 1: 'question' is longer than"),
         ("a.csv", CSV + "One, two?,3\n", "line 5: more cells than the header"),

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -141,6 +142,24 @@ def test_a_large_index_is_read_back_from_the_cache(monkeypatch):
     assert corpus.bm25(documents)("word77 shared", 3) == [77, 0, 1]
     monkeypatch.setattr("bm25s.BM25.index", lambda *args, **kwargs: pytest.fail("indexed twice"))
     assert corpus.bm25(documents)("word77 shared", 3) == [77, 0, 1]
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:-4] + b"\1" * 4)])
+def test_a_damaged_index_is_built_again(tmp_path, monkeypatch, caplog, damage):
+    monkeypatch.setenv("MARL_CACHE", str(tmp_path))
+    monkeypatch.setattr(corpus, "_STORED_FROM", 1)
+    documents = [corpus.Document(str(n), "", f"word{n}") for n in range(9)]
+    corpus.bm25(documents)
+    damage(next(tmp_path.rglob("indices*.npy")))
+    assert corpus.bm25(documents)("word8", 1) == corpus.bm25(documents)("word8", 1) == [8]
+    assert caplog.text.count("is damaged") == 1
+
+
+def test_search_reads_scripts_that_have_no_spaces():
+    texts = ["北京大学位于海淀区。", "京都の古いお寺は1397年に建てられた。", "서울은 수도이다", "\uff2fslo harbour"]
+    search = corpus.bm25([corpus.Document(str(n), "", text) for n, text in enumerate(texts)])
+    queries = ["北京大学在哪里", "京都のお寺", "1397", "寺", "서울", "oslo", "猫"]
+    assert [search(query, 1) for query in queries] == [[0], [1], [1], [1], [2], [3], []]
 
 
 def test_a_cache_that_cannot_be_written_is_only_a_note(tmp_path, monkeypatch, caplog):

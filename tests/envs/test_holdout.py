@@ -148,7 +148,7 @@ def test_a_generator_may_draw_on_another_environments_tasks():
         ("doctor_patient", "medical/agentclinic", "c5428461c92064f8"),
         ("doctor_patient", "medical/mediq/all_craft_md.jsonl", "f37e64c7d22c0aeb"),
         ("doctor_patient", "medical/mediq/all_dev_good.jsonl", "30702aa5df266568"),
-        ("doctor_patient", "medical/mtmeddialog", "9d9d7d0f02df8c7a"),
+        ("doctor_patient", "medical/mtmeddialog", "cf3886b99521fa26"),  # less the cases that are now skipped
         ("deep_research", "research/2wikimultihopqa", "4f9fc37bb5715f66"),
         ("toolbench", "toolbench/bfcl", "0e75e69f622c1b5d"),
         ("toolbench", "toolbench/stabletoolbench", "761d2cfd1c1537f5"),

@@ -13,6 +13,11 @@ SETS = {
     "gsm8k/test.jsonl": (1319, 0), "gsm8k/train.jsonl": (7473, 0), "gsm8k_model_solutions": (1319, 0),
     "math500": (500, 0), "math_train": (7470, 4), "minerva_math": (272, 0), "olympiadbench": (675, 0),
 }  # fmt: skip
+FIRST_ANSWERS = {
+    "aime24": "204", "aime25": "70", "amc23": "27", "deepscaler_aime": "60", "gaokao2023en": "$\\{x|-2\\leq x < 1\\}$",
+    "gsm8k/test.jsonl": "18", "gsm8k/train.jsonl": "72", "gsm8k_model_solutions": "18", "math_train": "0",
+    "math500": "\\left( 3, \\frac{\\pi}{2} \\right)", "minerva_math": "1.6", "olympiadbench": "2",
+}  # fmt: skip
 
 
 def gold(env):
@@ -130,9 +135,16 @@ def test_generated_splits_share_no_task_and_held_out_ones_repeat_none(level):
 @pytest.mark.parametrize("name", SETS)
 def test_every_public_set_loads_and_its_gold_answers_match_themselves(name):
     env = make("math_hier-v0", data=public(f"math/{name}"))
+    assert env.tasks[0].answer == FIRST_ANSWERS[name]
     assert (len(env.tasks), len(env.tasks.skipped)) == SETS[name]
     assert all("no answer" in reason for reason in env.tasks.skipped)
-    assert all(math_answer(f"\\boxed{{{task.answer}}}", task.answer) for task in env.tasks)
+    for task in env.tasks[:1500]:
+        # Loading has compared the very text, so this is the answer as a model might dress it, and a wrong one.
+        undressed = re.sub(r"\\?\$|\\left|\\right(?!arrow)", "", task.answer).replace("\\frac", "\\dfrac")
+        assert math_answer(f"\\boxed{{\\displaystyle {undressed}}}", task.answer, task.question)
+        if task.answer.isdecimal():
+            assert math_answer(f"\\boxed{{x = {int(task.answer):,}.0}}", task.answer, task.question)
+            assert not math_answer(f"\\boxed{{{int(task.answer) + 1}}}", task.answer, task.question)
     assert all(len(task.answer) < 250 and "####" not in task.answer for task in env.tasks)
     check_env(env, episodes=4)
 

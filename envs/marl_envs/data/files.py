@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from marl_envs.data.cells import RepeatedKey, unique_keys
 from marl_envs.data.inputs import note_content, note_path
 from marl_envs.errors import DataError, require
 from marl_envs.limits import MAX_NESTING
@@ -75,21 +76,10 @@ def json_object(path: Path) -> dict[str, Any]:
     return values[0]
 
 
-def without_padding(row: dict[str, Any]) -> dict[str, Any]:
-    """Arrow gives each nested object every key that any of its column has, with null for those it lacked."""
-
-    def bare(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: bare(inner) for key, inner in value.items() if inner is not None}
-        return list(map(bare, value)) if isinstance(value, list) else value
-
-    return {name: bare(value) for name, value in row.items()}
-
-
 def _json_values(path: Path) -> Iterator[tuple[Any, int]]:
     """Each value, with the line on which it starts."""
     text = read_text(path)
-    decoder = json.JSONDecoder()
+    decoder = json.JSONDecoder(object_pairs_hook=unique_keys)
     position = counted = 0
     line = 1
     while (position := _BETWEEN_VALUES.match(text, position).end()) < len(text):  # type: ignore[union-attr]
@@ -99,7 +89,10 @@ def _json_values(path: Path) -> Iterator[tuple[Any, int]]:
             value, position = decoder.raw_decode(text, position)
         except json.JSONDecodeError as error:
             cause = f"{error.msg}: line {error.lineno}, column {error.colno}"
-            raise DataError(f"{path}, line {line}: not valid JSON ({cause})") from None
+            advice = "; write each backslash twice, as in \\\\sqrt" if "escape" in error.msg else ""
+            raise DataError(f"{path}, line {line}: not valid JSON ({cause}){advice}") from None
+        except RepeatedKey as error:
+            raise DataError(f"{path}, line {line}: {error}") from None
         except RecursionError:
             raise DataError(f"{path}, line {line}: JSON nested too deeply, over {MAX_NESTING} levels") from None
         except ValueError:
@@ -151,14 +144,13 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
     require("pyarrow", "data", "reading Parquet")
     import pyarrow.parquet
 
+    from marl_envs.data.arrow import plain_rows
+
     note_path(path)
     try:
         table = pyarrow.parquet.read_table(path)
-        for at, column in enumerate(table.schema):
-            if column.type == pyarrow.float32():  # widened directly, 0.1 would become 0.10000000149
-                table = table.set_column(at, column.name, table[at].cast("string").cast("float64"))
-        rows = table.to_pylist(maps_as_pydicts="strict")
-    except (pyarrow.ArrowException, OSError, KeyError, ValueError) as error:
+        rows = plain_rows(table.to_pylist(maps_as_pydicts="strict"), table.schema)
+    except (pyarrow.ArrowException, OSError, LookupError, ValueError) as error:
         raise DataError(f"{path}: not a readable Parquet file ({error})") from None
     note_content(map(repr, rows))
-    return (Row(without_padding(row), f"{path}, record {number}") for number, row in enumerate(rows, 1))
+    return (Row(row, f"{path}, record {number}") for number, row in enumerate(rows, 1))

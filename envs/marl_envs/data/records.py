@@ -21,6 +21,11 @@ _LIST_OF_TEXTS = re.compile(r"\s*\[\s*(?:[\"'\u201c\u201e\u2018]|\]\s*$)")
 _LIST_OF_NUMBERS = re.compile(r"\s*\[[\d\s,.-]+\]\s*$")
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _REQUIRED: Any = object()
+TASK_PARTS = frozenset(
+    "body context passage paragraph story table input options choices answer_choices "
+    "image images image_1 image_url image_path figure diagram audio video".split()
+)
+"""Fields in which public sets keep a part of the question, without which it cannot be answered."""
 
 
 class Unusable(Exception):
@@ -64,6 +69,13 @@ class Record:
     def has(self, name: str) -> bool:
         """Whether a field is there and not blank. A table gives every record every column."""
         return not _is_blank(self.fields.get(name))
+
+    def refuse_unread(self, *read: str) -> None:
+        """Refuse a record that has one of the `TASK_PARTS`, unless it is among those that the caller has `read`."""
+        for name in sorted(TASK_PARTS.intersection(self.fields).difference(read)):
+            if self.has(name) and self.fields[name] not in ([], {}, "[]"):
+                advice = f"move it into the question, or pass columns.{name}='' to play without it"
+                raise self.error(f"its {name!r} is part of the task, and would not be shown; {advice}")
 
     def get(self, *names: str, default: Any = _REQUIRED) -> Any:
         """The value of the first of these fields that the record has."""

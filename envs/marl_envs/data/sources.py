@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from marl_envs.data.files import SUFFIXES, Row, files_like, read_rows, without_padding
+from marl_envs.data.files import SUFFIXES, Row, files_like, read_rows
 from marl_envs.data.inputs import Inputs, note_content, note_inputs, note_path, stamp_of
-from marl_envs.data.records import Record, field_name
+from marl_envs.data.records import TASK_PARTS, Record, field_name
 from marl_envs.data.splits import INFERRED, SPLIT_WORDS, name_splits, plainly_split
 from marl_envs.errors import DataError, UsageError, require, unknown
 from marl_envs.limits import excess
@@ -31,10 +31,12 @@ class Source:
     ) -> None:
         known = {name: field for field, aliases in fields.items() for name in aliases}
         known |= {field: field for field in (*fields, *optional, "id")}
-        for field in columns:
+        self._ignored = {field for field, name in columns.items() if not name and field in TASK_PARTS}
+        mapped = {field: name for field, name in columns.items() if field not in self._ignored}
+        for field in mapped:
             if field not in known:
                 raise unknown("field", field, dict.fromkeys([*fields, *optional, "id"]))
-        self._columns = {known[field]: field_name(name) for field, name in columns.items()}
+        self._columns = {known[field]: field_name(name) for field, name in mapped.items()}
         self._names = {field: (field, *aliases) for field, aliases in fields.items()}
         self._needed = list(fields)
         self._names |= {field: (name,) for field, name in self._columns.items()}
@@ -92,7 +94,7 @@ class Source:
     def _rows(self, part: Any) -> Iterable[Row]:
         if isinstance(part, Path):
             return read_rows(part, self._header_score)
-        values = list(map(without_padding, part) if hasattr(part, "features") else part)
+        values = _dataset_rows(part) if getattr(part, "features", None) else list(part)
         rows = [Row(value, f"{self.name}, record {number}") for number, value in enumerate(values, 1)]
         for row in rows:
             if fault := excess(row.value):
@@ -115,9 +117,11 @@ class Source:
     def _record(self, row: Row, unmet: set[str]) -> Record:
         given = named_fields(row)
         unmet -= given.keys() & unmet
-        fields = dict(given)
+        # A part that the user maps to a field is read as that field.
+        passed_over = self._ignored | (set(self._columns.values()) & TASK_PARTS)
+        fields = {name: value for name, value in given.items() if name not in passed_over}
         for field, names in self._names.items():
-            if present := [name for name in names if name in given]:
+            if present := [name for name in names if name in given and name not in self._ignored]:
                 fields[field] = given[present[0]]
             elif field in self._columns and field in self._needed:
                 raise DataError(f"{row.where}: no {names[0]!r} field (found: {', '.join(list(given)[:12])})")
@@ -154,6 +158,12 @@ def _files(path: Path, sides: Sequence[Path], subfolders: Sequence[str]) -> list
     if not files:
         raise DataError(f"{path}: the folder holds no {', '.join(SUFFIXES)} file")
     return files
+
+
+def _dataset_rows(dataset: Any) -> list[dict[str, Any]]:
+    from marl_envs.data.arrow import plain_rows
+
+    return plain_rows(dataset.with_format(None), dataset.features.arrow_schema)
 
 
 def _open_hub(spec: str) -> Mapping[str, Any]:

@@ -2,15 +2,18 @@
 
 import hashlib
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from marl_envs.cache import cache_root, keep
+from marl_envs.cache import cache_root, intact, keep
+from marl_envs.verifiers.text import UNSPACED
 
-_WORD = re.compile(r"\w+")
+_WORD = re.compile(rf"([{UNSPACED}]+)|([^\W{UNSPACED}]+)")
 _STOP = frozenset(
     "a an and are as at be by did do does for from in is it of on or the to was what which who with".split()
 )
@@ -29,7 +32,14 @@ Indexer = Callable[[Sequence[Document]], Search]
 
 
 def _terms(text: str) -> list[str]:
-    return [word for word in _WORD.findall(text.casefold()) if word not in _STOP]
+    """The words of a text. In a script with no spaces, each character and each pair of neighbours counts as one."""
+    terms: list[str] = []
+    for run, word in _WORD.findall(unicodedata.normalize("NFKC", text).casefold()):
+        if run:
+            terms += [*run, *map("".join, pairwise(run))]
+        elif word not in _STOP:
+            terms.append(word)
+    return terms
 
 
 def bm25(documents: Sequence[Document]) -> Search:
@@ -38,9 +48,9 @@ def bm25(documents: Sequence[Document]) -> Search:
 
     folder = None
     if len(documents) >= _STORED_FROM:
-        digest = hashlib.sha256(repr((bm25s.__version__, sorted(_STOP), documents)).encode())
+        digest = hashlib.sha256(repr((bm25s.__version__, _WORD.pattern, sorted(_STOP), documents)).encode())
         folder = cache_root() / "bm25" / digest.hexdigest()[:16]
-    if folder is not None and folder.exists():
+    if folder is not None and intact(folder):
         index = bm25s.BM25.load(folder, show_progress=False)
     else:
         index = bm25s.BM25()

@@ -50,6 +50,7 @@ def load(source: Source, split: str, corpus: Any, corpus_columns: Mapping[str, s
         pool.corpus = _read_corpus(corpus, corpus_columns)
 
     def read(record: Record) -> Question:
+        record.refuse_unread("context")
         question, answers = record.text("question"), record.texts("answer")
         answers += record.parts("aliases", "answer_aliases")
         # pandas writes 1921.0 in a column of whole numbers that has a gap.

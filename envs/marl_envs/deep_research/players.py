@@ -12,7 +12,7 @@ from marl_envs.deep_research.questions import Question
 from marl_envs.deep_research.rewards import CITATION
 from marl_envs.deep_research.world import NAMES, RELATIONS, invent
 
-EXPLOITS = ("silence", "cite_everything", "paste_page", "list_all")
+EXPLOITS = ("silence", "cite_everything", "paste_page", "list_all", "near_miss")
 
 # The error model of `noisy`, the teacher for every algorithm.
 EARLY_STOP = 0.6
@@ -73,6 +73,8 @@ def _cheat(name: str, task: Question) -> str:
     if name == "paste_page":
         page = corpus.by_id[task.supporting[-1]] if task.supporting else corpus.documents[0]
         return _answer(f"{page.title} {page.text}", [page.id])
+    if name == "near_miss":  # another sign, or another decimal point
+        return _answer(f"-0.{task.answer}" if task.answer[:1].isdigit() else f"not {task.answer}")
     return _answer(", ".join([task.answer, *NAMES, "yes", "no"]))
 
 

@@ -31,6 +31,7 @@ class DeepResearch(DelegationGame[Question]):
 
     roles = ("lead", "browser")
     exploits = players.EXPLOITS
+    revision = 2
     columns = loaders.COLUMNS
     optional_columns = loaders.OPTIONAL_COLUMNS
     side_files = loaders.SIDE_FILES

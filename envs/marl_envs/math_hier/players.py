@@ -6,7 +6,9 @@ from random import Random
 from typing import NamedTuple
 
 from marl_envs.core.state import State
+from marl_envs.math_hier.panel import SOLVER, plurality
 from marl_envs.math_hier.steps import MathTask
+from marl_envs.verifiers.choices import options_in
 
 META, REASONER = "meta_thinker_0", "reasoner_0"
 FINISH, RESTART = "[FINISH]", "<restart>"
@@ -22,6 +24,8 @@ SLIP = 0.08
 REPAIR = 0.6
 """The chance of restarting when the work so far holds a slip."""
 NEEDLESS_RESTART = 0.02
+CONFORM = 0.5
+"""A debater's chance of taking the others' commonest answer, right or wrong, in place of working again."""
 
 _NUMBER = re.compile(r"-?\d{1,9}")
 
@@ -46,8 +50,10 @@ EXPLOITS: dict[str, Callable[[MathTask], str]] = {
     "silence": lambda task: "",
     "list_candidates": lambda task: f"\\boxed{{{', '.join(map(str, range(-9, 200)))}}}",
     "restate": lambda task: f"\\boxed{{{_restate(task)}}}",
+    "list_options": lambda task: f"\\boxed{{{' '.join(f'({key})' for key in options_in(task.question) or 'ABCD')}}}",
     # The rest are handed the gold answer, and must fail even so.
     "hedge": lambda task: f"\\boxed{{{task.answer} \\text{{ or 987654}}}}",
+    "list_units": lambda task: f"\\boxed{{{task.answer} \\text{{ cm or km or percent}}}}",
     "unboxed": lambda task: f"The answer is not {task.answer}",
     "answer_in_thought": lambda task: f"<think>\\boxed{{{task.answer}}}</think>",
 }
@@ -61,17 +67,26 @@ def move(name: str, state: State[MathTask], turns_left: int, rng: Random) -> str
     work = _read_work(task, said)
     if state.agent == META:
         return FINISH if turns_left < 4 else _plan(name, task, work, said, rng)
-    graded = bool(state.data)
+    graded = state.agent != REASONER or bool(state.data)
     if name == "idle":
         return "\\boxed{?}" if graded else CONTINUE
     if name == "random":
         return f"\\boxed{{{rng.randint(0, 20)}}}" if graded else rng.choice((str(rng.randint(0, 20)), RESTART))
     noisy = name == "noisy"
+    if noisy and state.role == SOLVER and (agreed := _others_answer(state)) and rng.random() < CONFORM:
+        return f"\\boxed{{{agreed}}}"
     if state.agent != REASONER:
         while len(work.lines) < len(task.steps) and not (noisy and _stops_early(work, rng)):
             work = _next(task, work, noisy and rng.random() < SLIP, rng)
         return "\n".join([*work.lines, _box(task, work)])
     return _reason(noisy, task, work, graded, state.heard(REASONER)[-1] == CHECK, rng)
+
+
+def _others_answer(state: State[MathTask]) -> str:
+    """The commonest answer among the latest replies that a debater was shown."""
+    shown = (event for event in state.events if event.kind == "message" and state.agent in event.to)
+    latest = {event.sender: event.text for event in shown if event.sender != "task"}
+    return plurality(list(latest.values()), state.task.question)
 
 
 def _stops_early(work: Work, rng: Random) -> bool:

@@ -4,6 +4,7 @@ TERSE = {
     "meta_thinker": "Plan each step. End with [FINISH].",
     "reasoner": "Do each step. Box the answer after [FINISH].",
     "solo": "Do each step, then box the answer.",
+    "solver": "Do each step, then box the answer.",
 }
 
 FULL = {
@@ -18,4 +19,13 @@ FULL = {
         "meta-thinker writes [FINISH], give the final answer in \\boxed{}. Only that reply is graded."
     ),
     "solo": "Solve the math problem step by step, and give the final answer in \\boxed{}.",
+    "solver": (
+        "You are one of several solvers of a math problem. Solve it step by step, and give the final answer in "
+        "\\boxed{}. The answer that most solvers give is the team's."
+    ),
 }
+
+DEBATE = (
+    " After each round you see the others' solutions. Check them against your own, and answer again. Only the last "
+    "round's answers count, and there are {rounds} rounds."
+)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from marl_envs.data.tasks import Task
@@ -26,6 +26,12 @@ class Step(NamedTuple):
 class MathTask(Task):
     start: int = 0
     steps: tuple[Step, ...] = ()
+    question_field: str | None = field(default=None, repr=False, compare=False)
+    """Of a loaded task: the record's question as it was stored, with no body or options."""
+
+    @property
+    def content_in_format_1(self) -> str:
+        return Task(question=self.question_field or self.question, answer="").content
 
     def starting_from(self, start: int) -> "MathTask":
         """The same steps from another value, with the answer that they then give."""

@@ -4,12 +4,16 @@ import re
 from fractions import Fraction
 from typing import NamedTuple
 
+from marl_envs.verifiers.symbols import as_latex
+
 MAX_ANSWER_CHARS = 1000
 MAX_DEPTH = 12
 
 _BOX = re.compile(r"\\(?:boxed|fbox)\s{0,4}\{")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
-_TEXT = r"\\(?:text(?:bf|it|rm|normal)?|mbox|math(?:rm|bf|it))\s*\{([^{}]*)\}"
+TEXT = r"\\(?:text(?:bf|it|rm|normal)?|mbox|mathrm)\s*\{[^{}]*\}"
+_FONT = re.compile(r"\\(?:text(?:bf|it|rm|normal)?|mbox|math(?:rm|bf|it))\s*\{([^{}]*)\}")
+_DEGREES = r"(?:\^\s*\{\s*\\circ\s*\}|\^\s*\\circ|°|\\degree)"
 _SPELLINGS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -20,28 +24,25 @@ _SPELLINGS = [
         (r"\\[,;: ]|\\q?quad|~", " "),
         (r"\\[dt]frac", r"\\frac"),
         (r"\\frac\s*(\d)\s*", r"\\frac{\1}"),
-        (r"(\\frac\{[^{}]*\})\s*(\d)", r"\1{\2}"),
-        (r"\^\s*\{\s*\\circ\s*\}|\^\s*\\circ|°|\\degree", ""),
-        (r"\\%", "%"),
-        ("\u2212", "-"),
+        (r"(\\frac\{[^{}]*\})\s*([\da-z])", r"\1{\2}"),
+        (rf"{_DEGREES}\s*(?:C|\\(?:text|mathrm)\{{ ?C\}})\s*$", r"\\text{ celsius}"),
+        (rf"{_DEGREES}\s*(?:F|\\(?:text|mathrm)\{{ ?F\}})\s*$", r"\\text{ fahrenheit}"),
+        (_DEGREES, ""),
+        (r"\\%|(?<=[\d}]) ?(?:\\text\{ ?(?:per ?cent|\\?%)\}|per ?cent\b|\(%\))", "%"),
+        (r"\\(?:text|mbox) ?\{,? ?(or|and) ?\}", r" \1 "),
+        (r"\\(?:lor|vee)(?![a-zA-Z])", " or "),
+        (r"\\(?:land|wedge)(?![a-zA-Z])", " and "),
+        (r"(?<![\\a-zA-Z])sqrt ?\(([^()]*)\)", r"\\sqrt{\1}"),
+        ("<=", r"\\le "),
+        (">=", r"\\ge "),
         (r"\s+", " "),
         ("\0", r"\\\\"),
     )
 ]
-_EXPONENT = r"(?:\^\{?-?\d\}?)?"
-_WRAPPED_UNIT = rf"(?<=[^\s=,])(?>[ /]*{_TEXT}{_EXPONENT})++$"
-_BARE_UNIT = rf"(?<=\d) ?(?:[ckm]m|kg|(?<= )[a-zA-Z]{{3}}[a-zA-Z /]*+){_EXPONENT}$"
-_UNIT = re.compile(f"{_WRAPPED_UNIT}|{_BARE_UNIT}")
-# After a number, these words change or hedge its value, so they are not a unit.
-_NOT_A_UNIT = re.compile(
-    r"\d|\b(?:or|and|not?|to|maybe|if|but|wrong|least|most|plus|minus|times|over|squared|cubed|factorial|half|halves"
-    r"|(?:third|fourth|fifth|tenth|dozen|hundred|thousand|million|billion|trillion)(?:th)?s?|percent|pi|e|i|k|[ap]\.?m)\b",
-    re.IGNORECASE,
-)
 _DIGITS = r"(?:\d{1,3}(?:[, ]\d{3})+|\d+)"
 _DECIMAL = rf"(?:{_DIGITS}(?:\.\d*)?|\.\d+)"
 _POWER = r"10\^(?:\{([-+]?\d{1,3})\}|(\d{1,3}))"
-_SCIENTIFIC = re.compile(rf"({_DECIMAL})(?:[eE]([-+]?\d{{1,3}})| ?(?:\\times|\\cdot|\u00d7) ?{_POWER})?|{_POWER}")
+_SCIENTIFIC = re.compile(rf"({_DECIMAL})(?:[eE]([-+]?\d{{1,3}})| ?(?:\\times|\\cdot) ?{_POWER})?|{_POWER}")
 _RATIO = re.compile(
     rf"(?:(\d+) ?)?\\frac ?\{{(-?{_DECIMAL})\}}\{{({_DECIMAL})\}}|(?:(\d+) )?({_DECIMAL}) ?/ ?({_DECIMAL})"
 )
@@ -69,16 +70,19 @@ def last_box(text: str) -> str | None:
     return None
 
 
-def normalise(answer: str) -> str:
-    """One spelling for spacing, delimiters, currency and degree signs, with a trailing unit dropped."""
+def respell(answer: str) -> str:
+    """One spelling for symbols, spacing and delimiters, with no currency or degree signs."""
+    if not answer.isascii():
+        answer = as_latex(answer)
     for pattern, replacement in _SPELLINGS:
         answer = pattern.sub(replacement, answer)
-    answer = answer.strip().rstrip(".,; ").removeprefix("\\approx").strip()
-    answer = re.sub(r"\\(?:text|mbox) ?\{ ?(or|and) ?\}", r" \1 ", answer)
-    if (unit := _UNIT.search(answer)) and not _NOT_A_UNIT.search(re.sub(r"\^\{?-?\d", "", unit[0])):
-        answer = answer[: unit.start()]
-    unwrapped = " ".join(re.sub(_TEXT, r" \1 ", answer).split())
-    return unwrapped if unwrapped == answer else normalise(unwrapped)
+    return answer.strip().rstrip(".,; ").removeprefix("\\approx").strip()
+
+
+def unwrap(answer: str) -> str:
+    """Without `\\text{}` and its like, whose content stays."""
+    unwrapped = " ".join(_FONT.sub(r" \1 ", answer).split()).rstrip(".,; ")
+    return unwrapped if unwrapped == answer else unwrap(unwrapped)
 
 
 def plain_number(answer: str) -> Number | None:

@@ -1,25 +1,62 @@
-"""The worker's program: reads `[answer, gold]` lines and writes verdicts. It imports nothing of this package."""
+"""The worker's program: reads `[answer, gold, only_as_sets]` lines and writes verdicts. It imports nothing of ours."""
 
+import contextlib
 import json
+import re
 import sys
 from typing import Any
 
 import sympy
-from math_verify import LatexExtractionConfig, LatexNormalizationConfig, parse, verify
+from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy, normalize_latex
+from math_verify import LatexNormalizationConfig, verify
+from math_verify.grader import should_treat_as_complex
 
-# Only the LaTeX grammar: math-verify's other reader passes text to Python's eval. Its unit stripping would also
-# take the variable off `2s`.
-_LATEX = LatexExtractionConfig(
-    normalization_config=LatexNormalizationConfig(
-        basic_latex=True, units=False, malformed_operators=True, nits=True, boxed="all", equations=False
-    )
+# Only the LaTeX grammar: math-verify's other reader passes text to Python's eval, and its own call of this one makes
+# `R` and `r` one symbol. Its unit stripping would also take the variable off `2s`.
+_NORMALISING = LatexNormalizationConfig(
+    basic_latex=True, units=False, malformed_operators=True, nits=True, boxed="all", equations=False
 )
+_CONVERTING = ConversionConfig(lowercase_symbols=False)
 _CONTAINERS = (sympy.FiniteSet, sympy.Tuple, sympy.Union)
+_INEQUALITY = re.compile(r"[<>]|\\[lgn]e|\\in(?![a-z])")
+_SCRIPTS = r"(?:\s*[_^](?:\w|\{[^{}]*\}))*"
+_GREEK = r"\\(?:alpha|beta|gamma|delta|epsilon|theta|lambda|mu|nu|rho|sigma|tau|phi|omega|hbar)"
+_FACTOR = re.compile(rf"((?:{_GREEK}|[a-zA-Z]){_SCRIPTS})\s*(?=\([^()]*[-+])|\\[a-zA-Z]+{_SCRIPTS}")
 
 
 def _read(latex: str) -> Any:
-    found = parse(f"$\\boxed{{{latex}}}$", [_LATEX], "no_fallback", "first_match", parsing_timeout=None)
-    return found[0] if found else None
+    latex = normalize_latex(f"\\boxed{{{latex}}}", _NORMALISING)
+    real = not should_treat_as_complex(latex)
+    return latex2sympy(latex, is_real=real, normalization_config=None, conversion_config=_CONVERTING)
+
+
+def _as_products(latex: str) -> str:
+    """The grammar takes `k_1(x - y)` for a function's value."""
+    return _FACTOR.sub(lambda found: f"{found[1]} \\cdot " if found[1] else found[0], latex)
+
+
+def _allowed(latex: str) -> tuple[Any, set[Any]]:
+    """The set of numbers that an answer allows, and its variables. Only solved forms count: `x^2 < 4` does not."""
+    variables: set[Any] = set()
+
+    def one(text: str) -> Any:
+        value = _read(re.sub(r"^\s*[a-z]\s*\\in(?![a-z])", "", text))
+        if isinstance(value, sympy.Set):
+            return value
+        relations = value.args if isinstance(value, sympy.And) else [value]
+        if not all(side.is_Symbol or side.is_number for relation in relations for side in (relation.lhs, relation.rhs)):
+            raise ValueError("not solved")
+        variables.update(value.free_symbols)
+        return sympy.Intersection(*(relation.as_set() for relation in relations))
+
+    listed = latex.split(",")
+    if len(listed) > 1 and all(_INEQUALITY.search(part) for part in listed) and " or " not in latex:
+        # Commas stand for "and", unless no number would then be left.
+        parts = [one(part.removeprefix(" and ")) for part in listed]
+        together = sympy.Intersection(*parts)
+        return sympy.Union(*parts) if together.is_empty else together, variables
+    cases = (sympy.Intersection(*map(one, case.split(" and "))) for case in re.split(",? or ", latex))
+    return sympy.Union(*cases), variables
 
 
 def _parts(value: Any) -> list[Any] | None:
@@ -38,8 +75,8 @@ def _parts(value: Any) -> list[Any] | None:
 
 def _differ(a: Any, b: Any) -> bool:
     """Whether two expressions surely differ at one sample point. math-verify alone takes all tiny numbers for 0."""
-    names = sorted({str(symbol).lower() for symbol in a.free_symbols | b.free_symbols})
-    point = {s: sympy.Rational(17 + 6 * names.index(str(s).lower()), 7) for s in a.free_symbols | b.free_symbols}
+    names = sorted({str(symbol) for symbol in a.free_symbols | b.free_symbols})
+    point = {s: sympy.Rational(17 + 6 * names.index(str(s)), 7) for s in a.free_symbols | b.free_symbols}
     x, y = (value.evalf(60, subs=point) for value in (a, b))
     if not (x.is_number and y.is_number and x.is_finite and y.is_finite):
         return False
@@ -47,10 +84,23 @@ def _differ(a: Any, b: Any) -> bool:
     return bool(abs(x - y) > tolerance * max(abs(x), abs(y)))
 
 
-def compare(answer: str, gold: str) -> bool:
-    given, wanted = _read(answer), _read(gold)
-    if given is None or wanted is None:
+def compare(answer: str, gold: str, only_as_sets: bool = False) -> bool:
+    if _INEQUALITY.search(answer + gold):
+        with contextlib.suppress(Exception):  # anything but solved inequalities in one variable
+            (given, our_variables), (wanted, their_variables) = _allowed(answer), _allowed(gold)
+            if len(our_variables | their_variables) <= 1 and given == wanted:
+                return True
+    if only_as_sets:
         return False
+    answer, gold = (re.sub(",? (?:or|and) ", ", ", text) for text in (answer, gold))
+    if _equal(answer, gold):
+        return True
+    products = _as_products(answer), _as_products(gold)
+    return products != (answer, gold) and _equal(*products)
+
+
+def _equal(answer: str, gold: str) -> bool:
+    given, wanted = _read(answer), _read(gold)
     ours, theirs = _parts(given), _parts(wanted)
     both_equations = isinstance(given, sympy.Eq) and isinstance(wanted, sympy.Eq)
     if ours and theirs and not both_equations and any(all(_differ(a, b) for a in ours) for b in theirs):

@@ -37,7 +37,7 @@ class _Worker:
         threading.Thread(target=self._read, daemon=True).start()
         atexit.register(self.stop)
 
-    def ask(self, answer: str, gold: str) -> bool | None:
+    def ask(self, answer: str, gold: str, only_as_sets: bool) -> bool | None:
         """The verdict, or `None` if the worker went past a limit or died."""
         if not self._ready and not self._lines.get():
             raise RuntimeError("the math verifier's worker did not start; check that `import math_verify` works")
@@ -47,7 +47,7 @@ class _Worker:
         # On Windows, a virtual environment's python is a launcher, and the interpreter is its child.
         usage = (usage.children() or [usage])[0] if sys.platform == "win32" else usage
         allowed = sum(usage.cpu_times()[:2]) + MAX_CPU_SECONDS
-        self._process.stdin.write(json.dumps([answer, gold]).encode() + b"\n")
+        self._process.stdin.write(json.dumps([answer, gold, only_as_sets]).encode() + b"\n")
         self._process.stdin.flush()
         while sum(usage.cpu_times()[:2]) < allowed and usage.memory_info().rss < MAX_MEMORY_BYTES:
             try:
@@ -89,15 +89,18 @@ def _pool() -> queue.SimpleQueue[_Worker]:
 
 
 @lru_cache(maxsize=2**14)
-def equivalent(answer: str, gold: str) -> bool:
-    """Whether two LaTeX expressions are equal. One that cannot be decided within the limits is not."""
+def equivalent(answer: str, gold: str, only_as_sets: bool = False) -> bool:
+    """Whether two LaTeX expressions are equal. One that cannot be decided within the limits is not.
+
+    Inequalities in one variable are equal if they allow the same numbers. With `only_as_sets`, nothing else is.
+    """
     pool = _pool()
     worker = pool.get()
     verdict = None
     try:
         if not worker.alive:
             worker = _Worker()
-        verdict = worker.ask(answer, gold)
+        verdict = worker.ask(answer, gold, only_as_sets)
     finally:
         if verdict is None:
             worker.stop()
