@@ -77,7 +77,7 @@ def test_the_teacher_follows_its_stated_error_model(env):
         env.reset(seed=position)
         while env.result is None:
             state, move = env.game_state, env.scripted_action("noisy")
-            work = players._read_work(state.task, state.heard(players.META, "reasoner"))
+            work = players._work_so_far(state)
             if state.role == "reasoner" and work.lines:
                 restarts[work.sound].append("<restart>" in move)
             elif state.role != "reasoner" and len(work.lines) in stops and len(work.lines) < len(state.task.steps):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from random import Random
 from typing import NamedTuple
 
-from marl_envs.core.state import State
+from marl_envs.core.state import Event, State
 from marl_envs.math_hier.panel import SOLVER, plurality
 from marl_envs.math_hier.steps import MathTask
 from marl_envs.verifiers.choices import options_in
@@ -64,7 +64,7 @@ def move(name: str, state: State[MathTask], turns_left: int, rng: Random) -> str
     if name in EXPLOITS:
         return FINISH if state.agent == META else EXPLOITS[name](task)
     said = state.heard(META, "reasoner")
-    work = _read_work(task, said)
+    work = _work_so_far(state)
     if state.agent == META:
         return FINISH if turns_left < 4 else _plan(name, task, work, said, rng)
     graded = state.agent != REASONER or bool(state.data)
@@ -142,8 +142,18 @@ def _box(task: MathTask, work: Work) -> str:
     return f"\\boxed{{{task.answer if work.sound and len(work.lines) == len(task.steps) else work.value}}}"
 
 
-def _read_work(task: MathTask, said: list[str]) -> Work:
-    work = fresh = Work((), task.start, True)
+def _work_so_far(state: State[MathTask]) -> Work:
+    """Only new messages are read, so a long episode's moves take no longer than its first."""
+
+    def extend(work: Work, events: list[Event]) -> Work:
+        said = [event.text for event in events if event.kind == "message" and event.sender == "reasoner"]
+        return _read_work(state.task, work, said)
+
+    return state.events.summary("math work", Work((), state.task.start, True), extend)
+
+
+def _read_work(task: MathTask, work: Work, said: list[str]) -> Work:
+    fresh = Work((), task.start, True)
     for message in said:
         if RESTART in message:
             work, message = fresh, message.rpartition(RESTART)[2]
