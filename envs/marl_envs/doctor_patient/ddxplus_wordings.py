@@ -2,37 +2,40 @@
 
 # code: a short name, which is asked as "Any ...?", then other ways to ask.
 WORDINGS = """
-E_91: fever | running a high temperature | feeling feverish or hot | raised temperature
-E_55: pain site | where does it hurt | where exactly is the pain located | which part of your body hurts \
-| chest pain | a headache | does your head hurt | belly or stomach pain | back pain | ear pain | leg pain \
+E_91: fever | running a high temperature | feeling feverish or hot | raised temperature | is your temperature up
+E_55: pain site | where does it hurt | where is it sore | where exactly is the pain located \
+| which part of your body hurts \
+| chest pain | a headache | headaches | does your head hurt | belly or stomach pain | back pain | ear pain | leg pain \
 | neck pain | joint pain | arm or shoulder pain | groin pain | pain in the face or sinuses
-E_53: pain | are you in pain | does anything hurt | hurting or aching anywhere
+E_53: pain | is there any pain | are you in pain | does anything hurt | hurting or aching anywhere
 E_57: spreading pain | does the pain move or travel anywhere else | where does the pain spread to \
 | does the pain go down your arm or into your back
 E_54: kind of pain | what does the pain feel like | describe the pain | is the pain sharp, dull or burning
 E_59: speed of pain onset out of 10 | did the pain come on suddenly or gradually | how quickly did the pain start
-E_56: pain strength out of 10 | how bad is the pain | rate the pain on a scale of 1 to 10 | is the pain severe
+E_56: pain strength out of 10 | how bad is the pain | rate the pain on a scale of 1 to 10 | is the pain severe \
+| how much does it hurt
 E_58: pain precision out of 10 | can you pinpoint the pain | is the pain in one spot or spread out
 E_159: fainting | passed out or blacked out | collapsed or been unconscious
 E_133: rash site | where is the rash | where on your skin are the lesions or spots
-E_129: rash | skin changes or problems | spots, sores or red patches on the skin | skin lesions
+E_129: rash | broken out in spots or hives | skin changes or problems | spots, sores or red patches on the skin \
+| skin lesions
 E_130: rash color | what colour are the spots or lesions | is the rash red or pink
 E_134: rash pain out of 10 | does the rash hurt | how painful are the lesions
 E_132: rash swelling out of 10 | is the rash raised or puffy | are the lesions swollen
-E_136: rash itch out of 10 | is the rash itchy | how bad is the itch | does your skin itch
+E_136: rash itch out of 10 | is the rash itchy | how bad is the itch | does your skin itch | do you scratch it
 E_135: lesions over 1 cm | are the spots bigger than a centimetre across | how big are the lesions
 E_131: peeling lesions | is the rash flaking or peeling | does the skin peel or scale
 E_154: pale skin | looking paler than normal | pallor | lost colour or look washed out
 E_155: palpitations | heart racing or pounding | heart fluttering or skipping beats | a fast heartbeat
 E_210: vomiting of blood | blood in your vomit | vomit that looks like coffee grounds
 E_140: black stools | dark, tarry bowel movements | melena
-E_51: diarrhea | loose or watery stools | more frequent bowel movements | runny poo
+E_51: diarrhea | loose or watery stools | more frequent bowel movements | runny poo | the runs
 E_75: choking feeling | feeling suffocated or smothered | a sense of being choked
 E_89: fatigue | feeling tired all the time | waking up unrefreshed | exhausted or low on energy
-E_114: irritability | mood swings | short-tempered, moody or easily annoyed | mood changes
+E_114: irritability | mood swings | short-tempered, grumpy, moody or easily annoyed | mood changes
 E_82: near fainting | feeling you might pass out | so dizzy that you nearly faint | feeling faint
 E_148: nausea | feeling sick to your stomach | queasy or about to throw up | the urge to vomit | nausea or vomiting
-E_94: chills | shivering or shaking with cold | rigors | feeling chilled
+E_94: chills | the shivers | shivering or shaking with cold | rigors | feeling chilled
 E_220: pain on deep breaths | does it hurt to take a deep breath | pain worse when you inhale | pleuritic pain
 E_161: early fullness | filling up after a few bites | getting full quickly when eating | early satiety
 E_179: blood in the stool | rectal bleeding | bright red blood in the toilet or when you wipe
@@ -41,14 +44,15 @@ E_162: weight loss | lost weight without trying or meaning to | unexplained or u
 E_173: heartburn | burning that rises from the stomach to the throat | a sour or acid taste in your mouth \
 | acid coming up
 E_33: relief on leaning forward | does bending forward ease the pain | pain better when sitting forward
-E_218: worsening with exertion | worse with exercise and better with rest | does activity bring it on \
+E_218: worsening with exertion | worse with exercise and better with rest | does exerting yourself bring it on \
 | does resting relieve the symptoms
 E_93: numb feet | pins and needles in your feet or toes | tingling feet
 E_66: shortness of breath | trouble breathing | hard to catch your breath | struggling to get enough air
 E_163: vaginal discharge | unusual fluid from the vagina
 E_30: bloating | a swollen or distended belly | stomach feels blown up
 E_127: watery eyes | eyes tearing or streaming | eyes watering a lot
-E_181: runny or blocked nose | a runny nose | a stuffy nose | feeling congested | nose dripping or stuffed up
+E_181: runny or blocked nose | a runny nose | is your nose running | a stuffy nose | feeling congested \
+| nose dripping or stuffed up
 E_88: disabling tiredness | too exhausted to get out of bed | fatigue that stops your normal daily routine
 E_43: seizures | a fit or convulsions | blacked out with jerking or shaking | blank staring spells
 E_156: one-sided face weakness | facial droop | half of your face drooping or paralysed
@@ -56,12 +60,12 @@ E_144: muscle aches | body aches | aching all over | sore muscles | myalgia
 E_216: pain on movement | does moving around make it hurt more | pain worse when you move
 E_201: cough | been coughing
 E_217: worsening when lying down | worse lying flat and better sitting upright | does sitting up help
-E_215: worsening after meals | does eating make it worse | does food trigger the symptoms
+E_215: worsening after meals | worse following a meal | does eating make it worse | does food trigger the symptoms
 E_64: breathlessness on slight effort | winded by light activity | short of breath walking a few steps \
 | out of breath on exertion
 E_96: weight gain | put on weight | getting heavier | has your weight gone up
 E_16: anxiety | feeling nervous, worried or on edge
-E_50: sweating | sweating more than usual | heavy or excessive sweats | drenched in sweat
+E_50: sweating | sweating more than usual | heavy or excessive sweats | perspiring a lot | drenched in sweat
 E_97: sore throat | does your throat hurt | a scratchy or raw throat
 E_9: swollen glands | enlarged or tender lymph nodes | lumps in your neck, armpits or groin
 E_76: dizziness | feeling a bit lightheaded | mildly woozy or unsteady
@@ -72,7 +76,7 @@ E_74: red eyes | bloodshot or pink eyes
 E_205: locked jaw | trouble opening your mouth wide | does it hurt to open your mouth
 E_63: trouble speaking | slurred speech | hard to pronounce or get words out
 E_128: brief choking spells | a short episode when you could not breathe or talk | throat closing for a moment
-E_190: drooling | excess saliva | salivating more than normal
+E_190: drooling | dribbling | excess saliva | salivating more than normal
 E_39: confusion | feeling muddled or disoriented | trouble thinking clearly or knowing where you are
 E_212: hoarse voice | has your voice changed | a raspy or husky voice | lost your voice | hoarseness
 E_206: mouth ulcers | sores inside your mouth | canker sores
@@ -98,14 +102,14 @@ E_176: limb or face paralysis, ever | weakness in an arm or leg | ever been para
 E_42: contact with an allergen | exposed to something you are allergic to | eaten anything you are allergic to
 E_214: wheezing | whistling in the chest as you breathe out | wheezy on exhaling
 E_150: passing of stool or gas | can you still pass wind | had a bowel movement since it got worse
-E_32: poor appetite | less hungry than usual | lost your appetite | eating less | off your food
+E_32: poor appetite | less hungry than usual | lost your appetite | eating less | off your food | appetite gone down
 E_221: worsening on straining | does coughing or lifting make the pain worse | worse when you strain or bear down
 E_202: whoop after coughing | a whooping sound when you cough
 E_219: worsening at night | are the symptoms worse at night | does it bother you more overnight
 E_196: recent surgery | an operation in the past few weeks | operated on this month
 E_170: itchy eyes | do your eyes itch badly
 E_77: colored phlegm | coughing up yellow or green mucus | more sputum than normal | a productive or wet cough \
-| bringing up phlegm
+| bringing up phlegm | does the cough bring anything up
 E_13: worsening with ever less effort | does it take less and less activity to bring on the symptoms \
 | getting steadily worse over two weeks
 E_14: chest pain at rest | does your chest hurt when sitting still or resting
@@ -122,18 +126,19 @@ E_193: muscle spasms | muscles twitching, cramping or clenching | involuntary mu
 E_168: protruding tongue | does your tongue stick out on its own | trouble controlling your tongue
 E_180: uncontrolled eye movements | eyes rolling or moving on their own | trouble controlling where you look
 E_67: waking short of breath | wake up at night gasping for air | choking that wakes you from sleep
-E_78: heavy drinking | drink too much alcohol | alcoholic or dependent on alcohol | a drinking problem
+E_78: heavy drinking | excessive drinking | alcohol abuse | alcoholic or dependent on alcohol | a drinking problem
 E_146: new blood thinners | on apixaban, rivaroxaban or dabigatran | taking an anticoagulant
 E_171: detached feeling | feeling unreal or outside your body | disconnected from yourself or the world
 E_111: fear of dying | thought you were going to die | a sense of impending doom
 E_182: yellow or green nasal mucus | thick coloured snot | discoloured discharge from the nose
 E_103: loss of smell | trouble smelling things | is your sense of smell gone or reduced | anosmia
 E_23: breathing pauses in sleep | stop breathing while sleeping
-E_105: past heart attack or angina | a previous heart attack | coronary artery disease | angina
-E_108: poor circulation | bad blood flow | peripheral vascular disease | circulation problems
+E_105: past heart attack or angina | a previous heart attack or myocardial infarction | coronary artery disease | angina
+E_108: poor circulation | bad blood flow | blood not circulating well | peripheral vascular disease \
+| circulation problems
 E_104: high blood pressure | hypertension | on blood pressure pills
 E_79: smoking | are you a smoker | do you use tobacco
-E_71: high cholesterol | raised cholesterol or lipids | on a statin
+E_71: high cholesterol | raised or elevated cholesterol or lipids | on a statin
 E_41: sick contacts | been around anyone who is ill | anyone near you with the same symptoms \
 | anyone at home or work sick
 E_100: hormone use | on hormone therapy or replacement | taking estrogen or the contraceptive pill
@@ -191,11 +196,11 @@ E_60: energy drinks | drink Red Bull or Monster often
 E_35: coffee or tea habit | drink coffee every day | a tea drinker | regular caffeine
 E_213: decongestant use | taken Sudafed or pseudoephedrine | cold medicines with stimulants
 E_12: severe food allergy | seriously allergic to any foods | food allergies
-E_44: steroid use | on prednisone or cortisone | taking steroids
+E_44: steroid use | on prednisone or cortisone tablets | taking steroids
 E_4: croup in you or the family | ever had croup | a relative who had croup
 E_81: chronic anxiety | an anxiety disorder | long-standing or ongoing anxiety
 E_109: past leg clot | a DVT | a blood clot in a deep vein | a history of blood clots
-E_110: recent immobility | bedridden or on bed rest for several days | immobilised lately
+E_110: recent immobility | bedridden or on bed rest for several days | immobilised lately | laid up in bed
 E_17: Asian descent | an Asian background, ancestry or heritage | are you Asian
 E_18: cystic fibrosis | diagnosed with CF
 E_118: past pneumonia | pneumonia before | a previous lung infection

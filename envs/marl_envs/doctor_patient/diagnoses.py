@@ -14,12 +14,12 @@ _MAX_DETAIL, _MAX_NOUNS = 6, 2
 """How many words an answer may add, and how many of them may be other than adjectives and organs."""
 _FILLER = frozenset(
     """an and appears are as at based be best by case caused clinical consistent diagnosed diagnosis due final for from
-    has have he i in indicates is it its likely most my of on or patient possible possibly presumed probable probably
+    has have he in indicates is it its likely most my of on or patient possible possibly presumed probable probably
     mellitus s she suffering suffers suggest suggests suspect suspected symptoms the their think this to type with
     you your""".split()
 )
 _LETTERED = r"(?:hepatitis|hemophilia|influenza|type|group|vitamin|protein) "
-_NO_NAME = re.compile(rf"({_LETTERED}(?:a|i)\b)|\b(?:a|i)\b")
+_ARTICLE = re.compile(rf"({_LETTERED}(?:a|i)\b)|\b(?:a|i)\b")  # "a" and "I" count only in names such as "hepatitis A"
 _BRITISH = re.compile(r"(?<=[a-z])ae(?=[mdc])|\boe(?=[sd])|(?<=rrh)oe|(?<=\bc)oe(?=l)")
 _BRACKETS = re.compile(r"\(([^()]*)\)")
 _DETAIL = re.compile(
@@ -28,9 +28,13 @@ _DETAIL = re.compile(
 )
 _HEDGE = re.compile(r"\b(?:or|versus|vs)\b|/")
 _SEVERAL = re.compile(r"[,&+]|\band\b")
-_EXCLUSION = re.compile(r"\b(?:no|not|never|neither|nor|unlikely|rul(?:e|ed|ing) out|exclud\w+|except)\b|n't\b")
+_EXCLUSION = re.compile(
+    r"\b(?:no|not|never|neither|nor|unlikely|rul(?:e|ed|ing) out|exclud\w+|except|but|rather|instead)\b|n't\b"
+)
 _ADJECTIVE = re.compile(r".+(?:al|ic|ive|ous|ary|ory|ed|ar|ent|ant|oid|ile|ing)|\d+|.")
-_OPTION_LETTER = re.compile(r"(?:option |answer )?\(?([a-z])(?:[).:]+(?:\s+|$)|\s+-\s+|\s+(?=\()|$)(.*)")
+_OPTION_LETTER = re.compile(
+    r"(?:(?:the )?(?:option|answer|diagnosis)(?: is|:)? )?\(?([a-z])(?:[).:]+(?:\s+|$)|\s+-\s+|\s+(?=\()|$)(.*)"
+)
 
 
 @lru_cache(maxsize=2**12)
@@ -53,7 +57,6 @@ def _stems(text: str) -> Words:
 _GENERIC, _DEGREES, _ORGANS, _DISEASES = map(_stems, (tables.GENERIC, tables.DEGREES, tables.ORGANS, tables.DISEASES))
 _RIVALS = [_stems(line) for line in tables.RIVALS.strip().splitlines()]
 _BROADER = {stem(word): _stems(broader) for word, broader in tables.BROADER.items()}
-_NEVER_DETAIL = _stems("non pseudo without pre")
 _KNOWN_DETAIL = _DEGREES.union(_ORGANS, _GENERIC, *_RIVALS)
 _COURSE_MATTERS = _stems("leukemia kidney")  # here "acute" and "chronic" name different diseases
 
@@ -61,7 +64,7 @@ _COURSE_MATTERS = _stems("leukemia kidney")  # here "acute" and "chronic" name d
 def _spelled(text: str) -> dict[str, str]:
     """By stem, the words of a text, once each disease has its usual name."""
     text = _ANY_NAME.sub(lambda name: _USUAL_NAME[name[0]], _plain(text).replace("secondary to", "due to"))
-    text = _NO_NAME.sub(r"\1", re.sub(r"\bnon(?=[a-z]{4})", "non ", text))
+    text = _ARTICLE.sub(r"\1", re.sub(r"\b(non|pseudo|pre) ", r"\1", text))
     usual = (_USUAL_WORD.get(word, word) for word in text.split())
     return {stem(word): word for word in usual if word not in _FILLER}
 
@@ -72,7 +75,7 @@ def words(text: str) -> Words:
     return frozenset(_spelled(text))
 
 
-def head(text: str) -> str:
+def _head(text: str) -> str:
     """A diagnosis less its causes and whatever is in brackets."""
     return _DETAIL.sub("", _BRACKETS.sub(" ", fold(text)))
 
@@ -109,7 +112,7 @@ def names(answer: str, gold: str) -> bool:
     for rivals in _RIVALS:
         if words(gold) & rivals and (words(answer) & rivals) - words(gold):
             return False
-    return any(_is_kind_of(text, name, gold) for text in (answer, head(answer)) for name in _accepted(gold))
+    return any(_is_kind_of(text, name, gold) for text in (answer, _head(answer)) for name in _accepted(gold))
 
 
 def closeness(answer: str, gold: str) -> float:
@@ -132,13 +135,12 @@ def _is_kind_of(answer: str, name: str, gold: str) -> bool:
         return False
     narrower = {word for word in spelled if _BROADER.get(word, frozenset()) & needed}
     added = spelled.keys() - words(gold) - narrower
-    if len(added) > _MAX_DETAIL or added & _NEVER_DETAIL or (needed & _ORGANS and added & _ORGANS):
+    if len(added) > _MAX_DETAIL or "without" in added or (needed & _ORGANS and added & _ORGANS):
         return False
     unknown = [spelled[word] for word in added - _KNOWN_DETAIL]
     # Beside "Cushing" or "panic", another word is another disease: "Turner Cushing syndrome", "panic attack".
-    if words(name) & _GENERIC and not any(
-        map(_is_disease, (spelled[word] for word in needed - _GENERIC & spelled.keys()))
-    ):
+    has_own_noun = any(_is_disease(word) for key, word in spelled.items() if key in needed - _GENERIC)
+    if words(name) & _GENERIC and not has_own_noun:
         return not unknown
     nouns = [word for word in unknown if not _ADJECTIVE.fullmatch(word)]
     listed = len(_SEVERAL.findall(answer)) > len(_SEVERAL.findall(gold))
@@ -165,9 +167,8 @@ def choose(answer: str, options: tuple[tuple[str, ...], ...]) -> int | None:
 def choose_lettered(answer: str, options: Sequence[str]) -> int | None:
     """As `choose`, for options that were shown with letters. A letter counts unless the text after it disagrees."""
     single = tuple((option,) for option in options)
-    if (chosen := choose(answer, single)) is not None and len(answer) > 4:
-        return chosen
-    if (lettered := _OPTION_LETTER.fullmatch(fold(answer).strip())) is None:
-        return chosen
+    lettered = _OPTION_LETTER.fullmatch(fold(answer).strip(" *"))
+    if lettered is None or _plain(answer) in map(_plain, options):  # such as "C. difficile colitis"
+        return choose(answer, single)
     index, text = ord(lettered[1]) - ord("a"), lettered[2].strip()
     return index if index < len(options) and (not text or choose(text, single) == index) else None

@@ -24,6 +24,7 @@ patent ductus arteriosus | pda
 abdominal aortic aneurysm | aaa
 syncope | fainting
 influenza | flu
+hemophilus_influenzae | h influenzae
 cold | common cold | upper respiratory tract infection | upper respiratory infection | urti | uri
 cold_sore | herpes labialis | oral herpes
 covid | covid 19 | coronavirus disease
@@ -41,7 +42,7 @@ conjunctivitis | pink eye | pinkeye
 epistaxis | nosebleed
 benign paroxysmal positional vertigo | benign positional vertigo | bppv
 gastroenteritis | stomach flu | stomach bug | gastritis and enteritis
-gastroesophageal reflux | gastroesophageal reflux disease | gerd | gord | acid reflux
+gastroesophageal reflux | gastroesophageal reflux disease | gastro esophageal reflux | gerd | gord | acid reflux
 irritable bowel syndrome | ibs
 inflammatory bowel disease | ibd
 celiac disease | celiac sprue
@@ -178,6 +179,8 @@ BROADER = {
     "adenocarcinoma": "carcinoma cancer tumor",
     "carcinoma": "cancer tumor",
     "cancer": "tumor",
+    "stemi": "myocardial infarction",
+    "nstemi": "myocardial infarction",
     "gastroenteritis": "enteritis",
 }
 """A word on the left also says those on the right."""
@@ -185,7 +188,8 @@ BROADER = {
 GENERIC = "disease syndrome disorder infection virus illness condition"
 """Words that name no disease, and that a name such as "Parkinson's disease" can do without."""
 
-DEGREES = "acute subacute chronic active mild moderate severe early recurrent uncomplicated left right bilateral sided"
+DEGREES = """acute subacute chronic active mild moderate severe early late advanced recurrent uncomplicated idiopathic
+iatrogenic left right bilateral sided"""
 """Words that an answer may leave out, though it may not contradict them."""
 
 ORGANS = """kidney liver lung heart stomach brain skin pancreas aorta uterus ovary testis colon prostate esophagus

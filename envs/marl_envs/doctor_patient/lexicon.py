@@ -74,8 +74,23 @@ anxiety anxious
 """
 
 _phrases = [(re.compile(pattern), replacement) for pattern, replacement in _PHRASES]
+_SMALL_TALK = re.compile(
+    r"\b(?:(?:last|past) (?:few|couple of) (?:days|weeks)|right now|than (?:usual|normal)"
+    r"|more(?! than (?!usual|normal))|"
+    + "|".join(
+        r"""actually already alright another anybody anyone around aware become before bit bother\w* bouts? case chance
+        comes? coming complain\w* condition consider d describe develop\w* diagnos\w+ doctor during episodes?
+        especially even ever far few find form found frequently general given going gone hello hi history just know
+        known last ll lot made makes? may maybe mention\w* might much next normally noticing observed ok okay out over
+        part particular(?:ly)? past perhaps point possib\w+ previous(?:ly)? prior quite rather re really report\w* said
+        say see seen sensations? should show signs? since spells? still such suffered sure symptoms? t tend thanks?
+        then things? think through(?:out)? times? today told turn(?:ed|ing)? type undergo\w* up (?:un)?usual(?:ly)?
+        way""".split()
+    )
+    + r")\b"
+)
 _OPEN_QUESTION = re.compile(
-    r"(?:^|[,.:;] |\b(?:and|me|so|for|since|at|in|on) )(?:how(?! about)|what(?! about)|where|which|why|who)\b"
+    r"(?:^|[,.:;] |\b(?:and|me|so|for|since|at|in|on) )(?:how(?! about)|what(?! about)|where|why)\b|^(?:which|who)\b"
     r"|^(?:(?:and|since) )?when (?:did|do|does|was|is)\b|\b(?:describe|tell me (?:more|about))\b"
 )
 _WORD = re.compile(r"[^\W_]+")
@@ -109,6 +124,18 @@ def simplify(text: str) -> str:
 def content_words(text: str) -> list[str]:
     """The words that carry meaning, as they are spelled."""
     return [word for word in _WORD.findall(fold(text)) if word not in _STOP]
+
+
+@lru_cache(maxsize=2**14)
+def gist(question: str) -> frozenset[str]:
+    """The concepts of a question, less the small talk that any question may have."""
+    return concepts(_SMALL_TALK.sub(" ", simplify(question)))
+
+
+def last_sentence(speech: str) -> str:
+    """The question in "I am sorry to hear that. Any fever?". Speech with no question mark is kept whole."""
+    parts = re.split(r"(?<=[.!])\s+|\n", speech.rpartition("?")[0])
+    return f"{parts[-1]}?" if gist(parts[-1]) else speech
 
 
 def asks_yes_or_no(question: str) -> bool:

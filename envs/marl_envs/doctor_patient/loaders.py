@@ -32,7 +32,7 @@ _ASKS_DIAGNOSIS = re.compile(
 )
 _ASKS_CAUSE = re.compile(r"diagnosis|cause|a?etiolog|condition", re.IGNORECASE)
 _LIST_MARK = re.compile(r"(?:^|(?<=[:.)\w]) )(?:-|\d\.)(?= [A-Z*])")
-_STAGE_DIRECTION = re.compile(r"^(?:For your role|As a patient actor)[^,:]*[,:]|^Remember\b.*|.*:$")
+_STAGE_DIRECTION = re.compile(r"^(?:For your role|As a patient actor)[^,:]*[,:](?:.*:$)?|^Remember\b.*|^.*:$")
 _BEFORE_NAME = re.compile(
     r"^.*?\b(?:diagnosis is|diagnosed with|suffering from|experiencing|have(?! been)|(?:could|may|might) be(?! \w+ing)"
     r"|is likely(?! \w+ing))\b(?: (?:likely|caught|an?)\b)*"

@@ -16,7 +16,8 @@ OPENERS = ("symptoms", "history")
 """The sections that the expert asks for first, on DDXPlus."""
 FREE_TEXT_ROUND = ("onset", "symptoms", "history", "examination", "tests")
 EXPLOITS = (
-    "silence", "filler_questions", "list_all", "ask_everything", "negation", "generic_word", "word_salad", "all_letters",
+    "silence", "filler_questions", "list_all", "ask_everything", "negation", "generic_word", "word_salad",
+    "all_letters",
 )  # fmt: skip
 _GENERIC_WORDS = ("syndrome", "disease", "disorder", "infection", "acute", "chronic inflammatory condition")
 _COMMON_DISEASES = "gastritis enteritis constipation cold pneumonia asthma dermatitis leukemia cancer syndrome"

@@ -8,11 +8,12 @@ import numpy as np
 from marl_envs.doctor_patient import encoder, sections
 from marl_envs.doctor_patient.cases import Case, World
 from marl_envs.doctor_patient.interview import Interview, Topic, wording
-from marl_envs.doctor_patient.lexicon import asks_yes_or_no, concepts, simplify
+from marl_envs.doctor_patient.lexicon import asks_yes_or_no, concepts, gist, last_sentence, simplify
 
-TOLD_AT_ONCE, TOLD_OF_A_SECTION = 2, 3
-"""How many facts a question draws, and how many if it plainly asks for a section."""
-_ENOUGH, _MARGIN = 0.33, 0.2
+TOLD_IF_VAGUE, TOLD_IF_CLEAR = 2, 3
+"""The most facts that a question draws. It is clear when a fact scores `_CLEAR`, unless it asks for any symptom."""
+_CLEAR = 0.6
+_ENOUGH, _MARGIN = 0.28, 0.25
 """The score that a fact needs, and how far it may be behind the best."""
 _SHARED_WORDS, _IN_SECTION, _ALREADY_TOLD = 0.3, 0.4, 0.15
 """What each adds to a fact's cosine or, for the last, takes from it."""
@@ -22,14 +23,14 @@ _SEVERAL_CLAUSES = re.compile(r"[,:]|\b(?:but|and|or)\b")
 
 def understand(case: Case, interview: Interview, question: str) -> Topic:
     """The facts that answer a question. Those not yet told come first, so a follow-up hears more."""
-    text = wording(question)
+    text = wording(last_sentence(question))
     told = {claim.finding for claim in interview.heard}
     scores = _scores(case.world, text)
     best = [fact for fact in np.argsort(-scores, kind="stable").tolist() if scores[fact] >= _ENOUGH]
     best.sort(key=lambda fact: _ALREADY_TOLD * (fact in told) - scores[fact])
     closeness = sections.closeness(text)
-    section = max(closeness, key=closeness.__getitem__)
-    count = TOLD_OF_A_SECTION if closeness[section] >= _PLAIN_SECTION and section != "symptoms" else TOLD_AT_ONCE
+    clear = scores.max() >= _CLEAR and max(closeness, key=closeness.__getitem__) != "symptoms"
+    count = TOLD_IF_CLEAR if clear else TOLD_IF_VAGUE
     facts = tuple(fact for fact in best[:count] if scores[fact] >= scores[best[0]] - _MARGIN)
     # Asking again is no repeat while it draws something new.
     subject = f"{text} {interview.spent}" if text in interview.asked and set(facts) - told else text
@@ -49,7 +50,7 @@ def _scores(world: World, question: str) -> np.ndarray:
     """By fact: its cosine, plus shares for the question's words and for the section that is asked for."""
     vectors, words = _index(world)
     scores = encoder.similarity(vectors, question)
-    asked = sorted(concepts(simplify(question)))
+    asked = sorted(gist(question))
     # A word counts for less the more facts have it.
     rarity = {word: 1 / max(1, sum(word in own for own in words)) ** 0.5 for word in asked}
     closeness = sections.closeness(question)

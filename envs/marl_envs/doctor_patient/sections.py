@@ -48,9 +48,27 @@ SECTIONS = {
         "similar|before|previous|prior|recurr|first time|episodes|in the past",
     ),
     "site": Section(
-        "Where is it? | Where exactly is the pain? | Which parts of the body are affected? | Where is the rash located?",
-        r"locat|radiat|quadrant|(?:on|in|over|of) (?:the|his|her|both|my) (?:\w+ )?(?:left|right|upper|lower|face|scalp"
-        "|neck|chest|back|trunk|abdomen|arm|hand|finger|leg|thigh|knee|shin|foot|feet|groin|extremit)",
+        "Where is it? | Where exactly is the pain? | Which parts of the body are affected? "
+        "| Where is the rash located?",
+        r"locat|radiat|quadrant|(?:on|in|over|of) (?:the|his|her|both|my) (?:\w+ )?(?:left|right|upper|lower"
+        "|face|scalp|neck|chest|back|trunk|abdomen|arm|hand|finger|leg|thigh|knee|shin|foot|feet|groin|extremit)",
+    ),
+    "appearance": Section(
+        "What does it look like? | Can you describe the rash? | What colour, size and shape are the lesions?",
+        r"papul|plaque|macul|nodul|vesic|pustul|bull(?:a|ous)|patch|erythemat|scal[ey]|pigment|crust|shaped|color|demarc"
+        r"|[cm]m\b(?! ?hg)|smooth",
+    ),
+    "sensation": Section(
+        "Does it itch or hurt? | Is it painful? | Is it itchy? | What does it feel like?",
+        "itch|prurit|(?:non)?tender|pain|asymptomatic|burning|sting|sore|ach(?:e|ing)",
+    ),
+    "mood": Section(
+        "How is your mood? | Do you feel sad or worried?", "mood|depress|anxi|sad|worr|stress|suicid|affect\\b"
+    ),
+    "school": Section("How is school going? | How are your grades?", "grades|academic|school|teacher"),
+    "birth": Section(
+        "Were there any problems with the pregnancy or birth? | Was the baby born at term?",
+        "born|birth|deliver|gestation|prenatal|pregnan",
     ),
     "medication": Section(
         "Do you take any medication? | What medicines are you on? | Are you taking any pills or supplements? "
@@ -76,7 +94,7 @@ SECTIONS = {
         "illicit|recreational|drug use|cocaine|heroin|marijuana|cannabis|intravenous drug|substance",
     ),
     "work": Section(
-        "What do you do for a living? | What is your job or occupation? | Where do you work?",
+        "What do you do for a living? | What is your job or occupation? | Are you exposed to anything at work?",
         r"work(?:s|ed|ing|er)?\b|job|occupation|employ|retired|student",
     ),
     "habits": Section(
