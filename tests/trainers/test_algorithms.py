@@ -19,7 +19,6 @@ from marl_envs import UsageError
 from marl_envs.usercode import load_object
 from marl_trainers import Models, standardise
 from marl_trainers.algorithm import BUILT_IN, check_applies, find_algorithm
-from marl_trainers.algorithms.c3 import c3
 from marl_trainers.algorithms.m_grpo import aligned
 from marl_trainers.algorithms.mappo import gae, mappo, whole_view
 from marl_trainers.play import Play
@@ -166,7 +165,7 @@ def test_raft_trains_only_each_agents_best_episodes():
 
 def test_c3_compares_a_move_with_the_others_at_its_node():
     episodes = [episode(name, "ab", a_0=value, b_0=value) for name, value in zip("wxyz", (1, 0, 0, 0), strict=True)]
-    found, _ = credit(c3, episodes, focus=frozenset(f"{name}/0" for name in "wxyz"))
+    found, _ = credit("c3", episodes, focus=frozenset(f"{name}/0" for name in "wxyz"))
     assert found == near([1, -1 / 3, -1 / 3, -1 / 3])
 
 
@@ -289,7 +288,7 @@ def test_at_grpo_goes_on_from_the_best_and_plays_out_only_ties():
 
 
 def test_c3_changes_one_move_and_lets_the_later_ones_keep_their_luck():
-    groups, moves = sample(c3, 4)
+    groups, moves = sample("c3", 4)
     assert moves == 6 + 3 * (6 + 5 + 4 + 3 + 2 + 1)
     for node, group in enumerate(groups):
         assert [turn.index for turn in group.judged] == [node] * 4
@@ -358,6 +357,7 @@ def test_every_algorithm_credits_every_environment_or_says_why_not(env_id):
         ("dr_mamr", {"similarity_threshold": 9}), ("dr_mamr", {"alpha": 1}), ("joyagents", {"top_groups": 0}),
         ("gigpo", {"discount": "high"}), ("m_grpo", {"trajectories": 0}), ("mrlx", {"queue_size": 0}),
         ("grpo", {"discount": 1}), ("grpo", {"normalisation": "team"}), ("rloo", {"discount": 1}),
+        ("mappo", {"gae_lambda": 2}), ("mappo", {"value_rate": 0}), ("mappo", {"value_trunk": "own"}),
     ],
 )  # fmt: skip
 def test_a_bad_setting_is_named(name, settings):

@@ -20,7 +20,8 @@ from marl_trainers.signals import Signal
 from marl_trainers.weighting import by_token
 
 BUILT_IN = (
-    "grpo", "rema", "dr_mamr", "joyagents", "mrlx", "m_grpo", "dr_mas", "at_grpo", "gigpo", "magrpo", "rloo", "raft",
+    "grpo", "rema", "dr_mamr", "joyagents", "mrlx", "m_grpo", "dr_mas", "at_grpo", "gigpo", "magrpo",
+    "rloo", "mappo", "c3", "raft",
 )  # fmt: skip
 GROUP_SIZE = 8
 """Unless an algorithm's `defaults` or the user say otherwise."""

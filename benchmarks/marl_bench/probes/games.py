@@ -82,6 +82,7 @@ class Dense(Probe):
     failure = "It does not connect a move with the reward that the move itself earned, or leaves moves untrained."
     size_means = "moves"
     sizes, main_size = (1, 4, 12, 24), 12
+    episodes_per_step = 8
 
     def opening(self, kind: str) -> Situation:
         return Situation(LEAD, "step 0", CHOICE, True)
@@ -115,6 +116,7 @@ class Rider(Probe):
     failure = "It cannot tell an agent's own work from its teammates', or pays too much to find out."
     size_means = "agents that move"
     sizes, main_size = (1, 4, 8, 16), 8
+    episodes_per_step = 8
 
     @cached_property
     def agents(self) -> tuple[str, ...]:
@@ -235,7 +237,24 @@ class Roads(Noisy):
         return prize(ODDS[move], self.size if now.agent == HELPER else 0.0)
 
 
+class Wordy(Probe):
+    difficulty = "A long, careful answer pays 1, a one-word guess 0.8, and three long wrong answers nothing."
+    failure = (
+        "It favours short moves: the tokens of a long move count for less, so long right answers are learnt slowly."
+    )
+    size_means = "tokens of a long move"
+    sizes, main_size = (1, 3, 10, 30), 10
+
+    def opening(self, kind: str) -> Situation:
+        more = " on" * (self.size - 1)
+        return Situation(LEAD, "answer", (f"reason{more}", "guess", f"ramble{more}", f"drift{more}", f"stall{more}"))
+
+    def outcomes(self, now: Situation, move: str, turn: int) -> list[Outcome]:
+        paid = (1.0, 0.8, 0.0, 0.0, 0.0)[now.moves.index(move)]
+        return [Outcome(1.0, None, paid, success=paid == 1)]
+
+
 GAMES: dict[str, type[Probe]] = {
     game.__name__.lower(): game
-    for game in (Length, Bait, Late, Dense, Quit, Rider, Scales, Calls, Partner, Signal, Roads)
+    for game in (Length, Bait, Late, Dense, Quit, Rider, Scales, Calls, Partner, Signal, Roads, Wordy)
 }

@@ -1,6 +1,7 @@
 """One algorithm on one chart: a run that learns, and the direction of its first update."""
 
 import copy
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from random import Random
@@ -29,7 +30,7 @@ class Direction(NamedTuple):
     uphill: float
     """How far one budget's update points along the exact gradient: 1 is straight along it, and 0 is noise."""
     aim: float
-    """The cosine of many budgets' sum, in which the noise has mostly cancelled and only bias is left."""
+    """The estimated cosine of the expected update with the exact gradient: noise is taken out, and bias is left."""
 
 
 class Learner:
@@ -53,7 +54,7 @@ class Learner:
         return Run((area + score * (self.budget - spent)) / self.budget, score)
 
     def direction(self, budgets: int) -> Direction | None:
-        """Spend whole budgets at the starting policy, with no update. It is `None` if there is never a gradient."""
+        """Spend two or more budgets at the starting policy, with no update. With no gradient at all, it is `None`."""
         table, exact = Table(self._chart), self._chart.gradient().ravel()
         sums = np.zeros((budgets, len(exact)))
         for number in range(budgets):
@@ -64,8 +65,10 @@ class Learner:
         if not mean.any():
             return None
         along = float(mean @ exact / np.linalg.norm(exact))
-        typical_length = float(np.sqrt((sums**2).sum(axis=1).mean()))
-        return Direction(along / typical_length, along / float(np.linalg.norm(mean)))
+        typical_length = math.sqrt((sums**2).sum(axis=1).mean())
+        # Noise makes a mean longer, by a known amount.
+        squared_length = mean @ mean - sums.var(axis=0, ddof=1).sum() / budgets
+        return Direction(along / typical_length, along / math.sqrt(max(squared_length, along**2, 1e-30)))
 
     def _steps(self, table: Table, seed: int | str) -> Iterator[tuple[list[Example], int]]:
         """Each step's trained turns, and the turns spent so far. The order of the parts is the trainer's."""

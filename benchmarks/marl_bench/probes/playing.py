@@ -119,7 +119,7 @@ class TablePlay(Play):
         state, agents = env.game_state, self._chart.game.agents
         paid = tuple(sum(payment.value for payment in state.payments if payment.agent == agent) for agent in agents)
         node = None if state.outcome else self._chart.by_key[env.state_key]
-        return Place(node, state.events, paid, lucks[env.luck], env.result, env)
+        return Place(node, tuple(state.events), paid, lucks[env.luck], env.result, env)
 
     def _play_on(
         self,
@@ -136,21 +136,23 @@ class TablePlay(Play):
         while place.node is not None and len(turns) != stop:
             node, draws = place.node, place.draws
             draw = draws["player", node.turn] if node.role in sharing else self._rng.random()
-            if node.role in players:
-                move = self._stand_in_move(players[node.role], place, draw)
-                tokens = {}
-            else:
-                chances = self.chances[node.row]
-                move = _pick(chances, draw)
-                tokens = {"token_ids": (move,), "logprobs": (math.log(chances[move]),)} if node.role in trained else {}
+            chances = self.chances[node.row]
+            move = (
+                self._stand_in_move(players[node.role], place, draw) if node.role in players else _pick(chances, draw)
+            )
             edges = node.edges[move]
             edge = edges[0] if len(edges) == 1 else edges[_pick([e.chance for e in edges], draws["game", node.turn])]
-            name, parent = f"{self._episodes_begun}/{node.turn}", turns[-1].id if turns else None
-            learns = node.role in trained
-            turns.append(
-                _changed(edge.turn, id=name, parent=parent, trained=learns, policy_version=self.version, **tokens)
-            )
-            self.turns += learns
+            details: dict[str, Any] = {
+                "id": f"{self._episodes_begun}/{node.turn}",
+                "parent": turns[-1].id if turns else None,
+            }
+            if node.role in trained:
+                self.turns += 1
+                rest = edge.turn.text.count(" ")  # a word is a token; the first settles the move, and the rest follow
+                details["token_ids"] = (move,) * (1 + rest)
+                details["logprobs"] = (math.log(chances[move]),) + (0.0,) * rest
+                details["trained"], details["policy_version"] = True, self.version
+            turns.append(_changed(edge.turn, **details))
             paid = tuple(map(add, place.paid, edge.paid)) if edge.turn.rewards else place.paid
             result = edge.ending and self._result(edge.ending, paid)
             place = Place(edge.node, place.events + edge.events, paid, draws, result, place, edge)

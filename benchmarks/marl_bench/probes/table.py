@@ -21,7 +21,7 @@ _VALUE_RATE = 0.5
 
 
 class Table:
-    """One logit for each move of each row, trained by Adam. A move is one token."""
+    """One logit for each move of each row, trained by Adam."""
 
     def __init__(self, chart: Chart) -> None:
         self.chart, self.logits = chart, chart.start_logits.copy()
@@ -31,11 +31,12 @@ class Table:
         self._roles = [role_of(row.agent) for row in chart.rows]
 
     def gradient(self, examples: Sequence[Example]) -> np.ndarray:
-        """(rows, moves): the gradient of the sum of weight x advantage x log-probability."""
+        """(rows, moves): the gradient of the sum of weight x advantage x mean token log-probability."""
         pushes = np.zeros(self.logits.shape)
         rows = [self.chart.by_key[example.turn.state_key].row for example in examples]
         moves = [example.turn.token_ids[0] for example in examples]
-        np.add.at(pushes, (rows, moves), [example.weight * example.advantage for example in examples])
+        amounts = [example.weight * example.advantage / len(example.turn.token_ids) for example in examples]
+        np.add.at(pushes, (rows, moves), amounts)
         return pushes - pushes.sum(axis=1, keepdims=True) * self.chances
 
     def update(self, examples: Sequence[Example], rate: float) -> None:
@@ -88,7 +89,7 @@ class TableModels(Models):
         found = [
             self._chance(turn, view) if turn.token_ids else np.nan for turn, view in zip(turns, views, strict=True)
         ]
-        return np.log(found)
+        return np.log(found) / [max(1, len(turn.token_ids)) for turn in turns]
 
     def embed(self, role: str, texts: Sequence[str]) -> np.ndarray:
         """Equal texts get the same vector, and others nearly always one at a right angle to it."""
