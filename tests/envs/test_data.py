@@ -89,6 +89,7 @@ def test_other_column_names_can_be_mapped(tmp_path):
         ("a.csv", CSV + '"Open,3\nMore,4\n', "line 5: not valid CSV"),
         ("a.csv", "question;answer\nHalf of 5?;2,5\n", "line 2: the answer '2,5' may have a decimal comma"),
         ("a.csv", "question;answer\nA lot?;2.000\n", "line 2: the answer '2.000' may have a thousands point"),
+        ("a.csv", "question,answer\nHalf of 1?,2-Jan\n", "line 2: the answer '2-Jan' may be a fraction"),
         ("a.csv", "question,answer,Answer\nx,1,2\n", "line 1: two columns have the same name"),
         ("a.csv", CSV.encode("cp1252"), "line 2: not UTF-8"),
         ("a.csv", CSV.encode("utf-16"), "not UTF-8"),

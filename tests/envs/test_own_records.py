@@ -200,6 +200,9 @@ def test_numbers_as_other_programs_write_them(folder):
     env.reset()
     env.step("<answer>1921</answer>")
     assert env.result.success
+    path = saved(folder, "deep_research", [{"question": "How long?", "answer": "3,5"}], "excel.csv")
+    with pytest.raises(DataError, match="line 2: the answer '3,5' may have a decimal comma"):
+        make("deep_research-v0", data=path)
     path = saved(folder, "ecommerce", [sample("ecommerce")[0] | {"facts": "19,5"}], "excel.csv")
     with pytest.raises(DataError, match="line 2: the fact '19,5' may have a decimal comma"):
         make("ecommerce-v0", data=path)

@@ -52,6 +52,7 @@ def load(source: Source, split: str, corpus: Any, corpus_columns: Mapping[str, s
     def read(record: Record) -> Question:
         record.refuse_unread("context")
         question, answers = record.text("question"), record.texts("answer")
+        answers = [record.unambiguous(answer, "answer") for answer in answers]
         answers += record.parts("aliases", "answer_aliases")
         # pandas writes 1921.0 in a column of whole numbers that has a gap.
         answers += [whole[1] for answer in answers if (whole := re.fullmatch(r"(-?\d+)\.0", answer))]

@@ -18,6 +18,8 @@ COLUMNS = {
 }
 OPTIONAL_COLUMNS = ("body", "options", "unit")
 _BODIES = ("body", "passage", "context", "table")
+_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+_MADE_A_DATE = re.compile(rf"\d\d?-{_MONTH}|{_MONTH}-\d\d")
 _GSM8K_ANSWER = re.compile(r"^(?:####|A:) *(.*)\Z", re.MULTILINE)
 
 
@@ -31,6 +33,8 @@ def read(record: Record) -> MathTask:
         raise record.error(
             f"the answer is over {MAX_ANSWER_CHARS} characters; give the result alone, or in \\boxed{{}}"
         )
+    if _MADE_A_DATE.fullmatch(answer):
+        raise record.error(f"the answer {answer!r} may be a fraction that a spreadsheet made a date; save it as text")
     if choices:
         answer = options.right_letter(record, choices, answer)
     else:

@@ -1,6 +1,5 @@
 """The rules: rounds of a meta-thinker and a reasoner, or of a panel of solvers, and then one graded answer."""
 
-from collections.abc import Hashable
 from random import Random
 
 from marl_envs.core.game import Game
@@ -93,12 +92,9 @@ class MathHier(Game[MathTask]):
     def script(self, name: str, state: State[MathTask], rng: Random) -> str:
         return players.move(name, state, self.max_turns - state.turn, rng)
 
-    def key(self, state: State[MathTask]) -> Hashable:
-        # No one has been told a round's replies yet, but they decide the vote.
-        return (super().key(state), state.data) if self._has_panel else super().key(state)
-
     def _hear_solver(self, state: State[MathTask], reply: str) -> State[MathTask]:
         replies = (*state.data, reply)
+        state = state.tell((), reply)  # no one hears it yet, but it tells this situation from another
         voting = state.turn > len(self.agents) * (self._rounds - 1)
         if voting:
             state = _wanting_box(state, reply)
