@@ -111,7 +111,7 @@ def _budgets(cells: Sequence[Cell]) -> dict[str, int]:
 
 def _measures(cell: Cell, budget: int | None) -> Iterator[tuple[str, int, Mapping[str, float | None]]]:
     """For each evaluation set: its name, its number of episodes, and its values by measure."""
-    starts, finals = _like_with_like(cell.start), _like_with_like(cell.final)
+    starts, finals = like_with_like(cell.start), like_with_like(cell.final)
     if budget and (curve := _validation(cell)):
         spacing = float(np.diff(_marks(curve, budget)).max() / budget)
         name = "validation" + (OWN_PARTNER if has_own_partner(cell) else "")
@@ -127,8 +127,8 @@ def _measures(cell: Cell, budget: int | None) -> Iterator[tuple[str, int, Mappin
         yield name, score.episodes, values
 
 
-def _like_with_like(scores: Mapping[str, Score]) -> dict[str, Score]:
-    """A set's plain name goes to the score with scripted partners, which is the one that other methods have."""
+def like_with_like(scores: Mapping[str, Score]) -> dict[str, Score]:
+    """`scores`, with a set's plain name given to its score with scripted partners, which is what other methods have."""
     named = {}
     for name, score in scores.items():
         if name + _SCRIPTED in scores:

@@ -13,21 +13,20 @@ from pathlib import Path
 from statistics import fmean
 
 import learning
-import zero_shot
 from verdicts import claim_rows
 
-from marl_agents.teams import read_json
 from marl_bench.cells import Audit, Cell, load, read_cells
 from marl_bench.comparison import Comparison, Row, compare
-from marl_bench.report import save_curves
-from marl_bench.report.exports import markdown
-from marl_bench.report.tables import Rate, audit_tables, gain, text
+from marl_bench.report import markdown, save_curves
+from marl_bench.report.summaries import gain
+from marl_bench.report.tables import Rate, audit_tables, rate, text
 from marl_bench.runner.recipe import read_recipe
-from marl_bench.stats import Interval
+from marl_bench.stats import paired_rates
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "benchmarks" / "results" / "nano"
 PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in ("results", "claims", "audits"))]
+SHORT, SHORT_METHODS = "math-short", ("grpo", "rema", "dr_mamr", "solo")
 _BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _PARTNERS = {"doctor": ("doctor", "patient"), "research": ("lead", "browser")}
 
@@ -37,51 +36,55 @@ def table(columns: str, rows: Iterable[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (names, ["---"] * len(names), *rows))
 
 
-def rate(interval: Interval | None, signed: bool = False) -> str:
-    if interval is None:
-        return ""
-    return text(Rate(interval.mean, (interval.low, interval.high) if interval.n > 1 else None, signed))
+def verdict(row: Row) -> str:
+    return f"undecided, needs {row.remark}" if row.verdict == "undecided" else f"**{row.verdict}**"
 
 
-def headline(comparison: Comparison, environment: str, method: str) -> Row | None:
-    """Every doctor is scored against the scripted patient."""
-    return comparison.find(environment, method, "test-scripted") or comparison.find(environment, method, "test")
+def baseline_rows(comparison: Comparison, cells: Sequence[Cell], environments: Iterable[str]) -> Iterator[list[str]]:
+    for name in environments:
+        if row := comparison.find(name, comparison.baseline):
+            revision = next(cell.revision for cell in cells if cell.environment == name)
+            start = Rate(fmean(comparison.values(row, "start")))
+            yield [name, *map(text, (revision, row.score.n, start, rate(row.score), rate(gain(comparison, row), True)))]
 
 
-def outcome(comparison: Comparison, row: Row) -> list[str]:
-    gained = gain(comparison, row)
-    return [str(row.success.n), text(Rate(start(comparison, row))), rate(row.success), rate(gained, True)]
+def short_rows(comparison: Comparison) -> Iterator[list[str]]:
+    for method in SHORT_METHODS[1:]:
+        area, final = (comparison.find(SHORT, method, measure=name) for name in ("area", "final"))
+        if area and final:
+            differences = [text(rate(row.difference, signed=True)) for row in (area, final)]
+            yield [f"`{method}`", verdict(area), *differences, verdict(final)]
 
 
-def start(comparison: Comparison, row: Row) -> float:
-    return row.success.mean - fmean(run.value for run in comparison.seeds(row, "gain"))
+def method_rows(comparison: Comparison, environments: Iterable[str]) -> Iterator[list[str]]:
+    for name in environments:
+        for method in comparison.methods[1:]:
+            if (row := comparison.find(name, method)) and row.difference:
+                difference = text(rate(row.difference, signed=True))
+                yield [name, f"`{method}`", verdict(row), difference, str(row.difference.n), text(Rate(row.score.mean))]
 
 
-def returns(cells: Sequence[Cell], row: Row, role: str) -> str:
-    """By seed, the role's mean return in the first third of the rollouts, and in the last."""
-    runs = [cell for cell in cells if (cell.environment, cell.method) == (row.environment, row.method)]
-    curves = [[value for _, value in cell.curves.get(f"{role}/return", ())] for cell in runs]
-    return ", ".join(f"{fmean(c[: len(c) // 3]):.3f} → {fmean(c[-(len(c) // 3) :]):.3f}" for c in curves if c)
+def return_rows(cells: Sequence[Cell]) -> Iterator[list[str]]:
+    """Each role's mean return over all seeds, in the first third of the rollouts and in the last."""
+
+    def change(runs: Sequence[Cell], role: str) -> str:
+        curves = [[value for _, value in cell.curves[f"{role}/return"]] for cell in runs]
+        first = fmean(fmean(curve[: len(curve) // 3]) for curve in curves)
+        last = fmean(fmean(curve[-(len(curve) // 3) :]) for curve in curves)
+        return f"{first:.3f} → {last:.3f}"
+
+    for name, roles in _PARTNERS.items():
+        for method in ("mrlx", f"frozen-{roles[1]}"):
+            if runs := [cell for cell in cells if (cell.environment, cell.method) == (name, method)]:
+                yield [name, f"`{method}`", *(change(runs, role) for role in roles)]
 
 
-def briefly(comparison: Comparison, row: Row) -> str:
-    """In whole percent: the warm start, and the mean and interval after RL."""
-    values = (start(comparison, row), row.success.mean, row.success.low, row.success.high)
-    return "{:.0f} → {:.0f} ({:.0f}-{:.0f})".format(*(100 * value for value in values))
-
-
-def zero_shot_rows() -> Iterator[list[str]]:
-    for env_id in zero_shot.SLICES:
-        found = [read_json(zero_shot.result_file(env_id, policy)) for policy in zero_shot.POLICIES]
-        scores = [text(Rate(each["success"], tuple(each["ci95"]))) for each in found]
-        malformed = [text(Rate(each["parse_failures"] / (each["turns"] * each["episodes"]))) for each in found[:2]]
-        yield [f"`{env_id}`", *map(str, found[0]["slice"].values()), *scores, ", ".join(malformed)]
-
-
-def learning_table(names: Iterable[str]) -> str:
-    runs = learning.stored()
-    rows = (row for name in names for row in learning.rows(name, runs[name]))
-    return table("Experiment|Seed|Base|Warm start|After RL|Gain|Sampled: warm start, RL", rows)
+def pretrained_rows() -> Iterator[list[str]]:
+    runs = learning.stored()["smol"].values()
+    gains = [run["final"]["success"] - run["warm_start"]["success"] for run in runs]
+    gained = paired_rates(gains, min(run["final"]["episodes"] for run in runs))
+    means = [Rate(fmean(run[stage]["success"] for run in runs)) for stage in ("warm_start", "final")]
+    yield [*map(text, (len(runs), *means, rate(gained, signed=True)))]
 
 
 def audit(name: str) -> str:
@@ -90,45 +93,23 @@ def audit(name: str) -> str:
 
 
 def tables(cells: Sequence[Cell]) -> dict[str, str]:
-    recipe = read_recipe("nano")
-    asked = {(job.environment, job.method, job.seed) for job in recipe.jobs()}
-    chosen = [cell for cell in cells if (cell.environment, cell.method, cell.seed) in asked]
-    comparison = compare(chosen)
-    rows = {
-        (environment, method): row
-        for environment, menu in recipe.menus.items()
-        for method in menu
-        if (row := headline(comparison, environment, method))
-    }
-    summary = [
-        [
-            f"`{method}`",
-            *(briefly(comparison, rows[name, method]) if (name, method) in rows else "" for name in recipe.menus),
-        ]
-        for method in recipe.methods
-        if not method.startswith("frozen")
-    ]
-    partnered = [
-        [
-            environment,
-            method,
-            *outcome(comparison, row)[1:3],
-            *(returns(chosen, row, role) for role in _PARTNERS[environment]),
-        ]
-        for (environment, method), row in rows.items()
-        if environment in _PARTNERS and method.startswith(("mrlx", "frozen", "solo"))
-    ]
+    """By the name in its marker, the text of each table. Verdicts are those of `marl report` on the same cells."""
+    comparison, environments = compare(cells), read_recipe("nano").environments
+    short = table(
+        "Method|Verdict on the area|Area against `grpo`|Final against `grpo`|Verdict on the final",
+        short_rows(comparison),
+    )
     return {
-        "summary": table("|".join(["Method", *recipe.menus]), summary),
-        "methods": table(
-            "Environment|Method|Seeds|Warm start|After RL|Gain|Against grpo",
-            ([*key, *outcome(comparison, row), row.verdict if row.difference else ""] for key, row in rows.items()),
+        "summary": short,
+        "grpo": table(
+            "Environment|Revision|Seeds|Before RL|After RL|Gain", baseline_rows(comparison, cells, environments)
         ),
-        "cotraining": table("Environment|Method|Warm start|After RL|Explorer's return|Partner's return", partnered),
-        "claims": table("Claim|Compared|Seeds|Difference (95% interval)|Verdict", claim_rows(cells)),
-        "zero_shot": table("Environment|Set|Moves|Tokens a move|135M|360M|Expert|Malformed moves", zero_shot_rows()),
-        "learning": learning_table(name for name in learning.EXPERIMENTS if name != "smol"),
-        "smol": learning_table(["smol"]),
+        "methods": table(
+            "Environment|Method|Verdict|Against `grpo`|Seeds|Success", method_rows(comparison, environments)
+        ),
+        "cotraining": table("Environment|Method|Main agent's return|Partner's return", return_rows(cells)),
+        "smol": table("Seeds|Before RL|After RL|Gain", pretrained_rows()),
+        "claims": table("Claim|Verdict|Difference|Compared", claim_rows(cells)),
         "credit": audit("credit-math_hier-v0"),
         "lazy": audit("lazy-math_hier-v0"),
     }
@@ -148,7 +129,4 @@ if __name__ == "__main__":
     current = tables(cells)
     for page in PAGES:
         page.write_text(rewritten(page, current), encoding="utf-8", newline="\n")
-    methods = read_recipe("nano").methods
-    save_curves(
-        [cell for cell in cells if cell.method in methods], ROOT / "docs" / "curves.png", ["math-short", "doctor"]
-    )
+    save_curves([cell for cell in cells if cell.method in SHORT_METHODS], ROOT / "docs" / "curves.png", [SHORT])

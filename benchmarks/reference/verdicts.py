@@ -1,15 +1,15 @@
 """The papers' claims, each as a paired difference over seeds."""
 
-import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from marl_bench.cells import Cell
-from marl_bench.stats import ALPHA, Interval, holm, paired, paired_rates
-
-LITTLE = 0.05
-"""A difference in success within this, on both sides, matters little."""
+from marl_bench.comparison import MARGIN, Decision, decide
+from marl_bench.measurements import edition, like_with_like
+from marl_bench.report.tables import rate, text
+from marl_bench.stats import Contest, Estimate
 
 
 @dataclass(frozen=True)
@@ -23,21 +23,24 @@ class Claim:
     measure: str | Callable[[Cell], float] = "test"
     """An evaluation set, for its greedy success, or a function."""
     small: bool = False
-    """It says instead that the difference matters little."""
+    """It says instead that the difference is within the margin."""
 
-    def interval(self, cells: Sequence[Cell]) -> Interval | None:
-        own = {(cell.method, cell.seed): cell for cell in cells if cell.environment == self.environment}
+    def difference(self, cells: Sequence[Cell]) -> Estimate | None:
+        """`None` if fewer than two seeds have been run."""
+        runs = {(cell.method, cell.seed): cell for cell in cells if cell.environment == self.environment}
+        rival = self.rival or self.method
         pairs = [
-            (cell, own[self.rival or method, seed])
-            for (method, seed), cell in own.items()
-            if method == self.method and (self.rival or method, seed) in own
+            (cell, runs[rival, seed])
+            for (method, seed), cell in runs.items()
+            if method == self.method and (rival, seed) in runs
         ]
-        if len(pairs) < 2:
+        if len(pairs) < 2 or any(edition(cell) != edition(pairs[0][0]) for pair in pairs for cell in pair):
             return None
-        if not isinstance(name := self.measure, str):
-            return paired(name(ours) - name(theirs) for ours, theirs in pairs)
-        scores = [(a.final[name], (b.final if self.rival else b.start)[name]) for a, b in pairs]
-        return paired_rates([a.success - b.success for a, b in scores], scores[0][0].episodes)
+        if callable(self.measure):
+            return Contest([self.measure(a) for a, _ in pairs], [self.measure(b) for _, b in pairs], True).difference()
+        ours = [like_with_like(a.final)[self.measure] for a, _ in pairs]
+        theirs = [like_with_like(b.final if self.rival else b.start)[self.measure] for _, b in pairs]
+        return Contest([s.success for s in ours], [s.success for s in theirs], True, ours[0].episodes).difference()
 
 
 def turns(cell: Cell) -> float:
@@ -55,46 +58,61 @@ def success_on_the_way(cell: Cell) -> float:
 _DEBIASED = ("without-1-over-t", "with-1-over-t")
 CLAIMS = [
     Claim("RL beats the warm start alone", "math", "grpo"),
-    Claim("It does so at the short budget", "math-short", "grpo"),
+    Claim("RL beats it at the short budget too", "math-short", "grpo"),
     Claim("1/T shortens episodes (turns)", "math-short", *_DEBIASED, turns),
     Claim("1/T lowers the reasoner's influence (nats)", "math-short", *_DEBIASED, late_influence),
     Claim("1/T shortens episodes, with the even teacher (turns)", "math-even", *_DEBIASED, turns),
-    Claim("1/T lowers its influence, with the even teacher (nats)", "math-even", *_DEBIASED, late_influence),
+    Claim("1/T lowers influence, with the even teacher (nats)", "math-even", *_DEBIASED, late_influence),
     Claim("Dr. MAMR beats ReMA", "math-short", "dr_mamr", "rema"),
     Claim("Dr. MAMR beats solo GRPO", "math-short", "dr_mamr", "solo"),
     Claim("Dropping 1/T helps", "math-short", "dr_mamr", "no-debias"),
     Claim("Influence helps", "math-short", "dr_mamr", "no-influence"),
     Claim("The restart reward helps", "math-short", "dr_mamr", "no-restart"),
-    Claim("A threshold of 0.8 changes little", "math-short", "dr_mamr", "threshold-0.8", small=True),
-    Claim("A threshold of 0.95 changes little", "math-short", "dr_mamr", "threshold-0.95", small=True),
+    Claim("A similarity threshold of 0.8 changes little", "math-short", "dr_mamr", "threshold-0.8", small=True),
+    Claim("A similarity threshold of 0.95 changes little", "math-short", "dr_mamr", "threshold-0.95", small=True),
     Claim("Top-K beats updating all", "math-half", "top-k", "all-nodes"),
     Claim("Memory helps", "math-half", "top-k", "no-memory"),
-    Claim("Co-training beats a frozen patient", "doctor", "mrlx", "frozen-patient", "test-scripted"),
+    Claim("Co-training beats a frozen patient", "doctor", "mrlx", "frozen-patient"),
     Claim("Co-training beats a frozen browser", "research", "mrlx", "frozen-browser"),
     Claim("The research team beats a solo agent", "research", "grpo", "solo"),
-    Claim("It converges sooner (mean training success, 0 to 1)", "research", "grpo", "solo", success_on_the_way),
+    Claim("The team converges sooner (training success)", "research", "grpo", "solo", success_on_the_way),
     Claim("Training carries over to a tool that RL never saw", "withheld-tool", "withholding", None, "withheld"),
 ]
 
 
 def claim_rows(cells: Sequence[Cell]) -> list[list[str]]:
-    intervals = [claim.interval(cells) for claim in CLAIMS]
-    # A claim that has not been run counts as a test too, so that no verdict weakens as cells are added.
-    adjusted = holm(interval.p if interval else 1.0 for interval in intervals)
-    rows = []
-    for claim, found, p in zip(CLAIMS, intervals, adjusted, strict=True):
-        compared = f"{claim.environment}: {claim.method} - {claim.rival or 'its start'}"
-        if found is None:
-            rows.append([claim.text, compared, "0", "not run", "undecided"])
-            continue
-        if claim.small:
-            holds, fails = max(-found.low, found.high) < LITTLE, max(found.low, -found.high) > LITTLE
-        else:
-            holds, fails = p < ALPHA and found.mean > 0, p < ALPHA and found.mean < 0
-        scale, digits = (100, 1) if isinstance(claim.measure, str) else (1, 2)
-        figure = "{} ({} to {})".format(*(f"{scale * x:+.{digits}f}" for x in (found.mean, found.low, found.high)))
-        if math.isinf(found.high):
-            figure = f"{scale * found.mean:+.{digits}f} on every seed"
-        verdict = "**reproduced**" if holds else "**not reproduced**" if fails else "undecided"
-        rows.append([claim.text, compared, str(found.n), figure, verdict])
-    return rows
+    """As in a report, the comparisons of one method with one rival are a family, and are corrected together."""
+    families: dict[tuple[str, str | None], dict[Claim, Estimate]] = defaultdict(dict)
+    for claim in CLAIMS:
+        if difference := claim.difference(cells):
+            families[claim.method, claim.rival][claim] = difference
+    decisions: dict[Claim, Decision] = {}
+    for family in families.values():
+        decisions |= zip(family, decide(list(family.values()), MARGIN), strict=True)
+    return [
+        [
+            claim.text,
+            *(_outcome(claim, decisions[claim]) if claim in decisions else ["not run", "none"]),
+            f"{claim.environment}: `{claim.method}` less {f'`{claim.rival}`' if claim.rival else 'its start'}",
+        ]
+        for claim in CLAIMS
+    ]
+
+
+def _outcome(claim: Claim, decision: Decision) -> list[str]:
+    """The verdict and the difference, in words."""
+    found = decision.difference
+    assert found is not None
+    if isinstance(claim.measure, str):
+        figure = text(rate(found, signed=True))
+    elif len(set(found.values)) == 1:
+        figure = f"{found.mean:+z.2f} on every seed"
+    else:
+        figure = f"{found.mean:+z.2f} ({found.low:+z.2f} to {found.high:+z.2f})"
+    if decision.verdict == "undecided":
+        return [f"undecided, needs {decision.remark}", figure]
+    if claim.small and decision.verdict != "equivalent" and min(abs(found.low), abs(found.high)) < MARGIN:
+        return ["undecided", figure]  # there is a difference, but it may be a small one
+    if decision.verdict == ("equivalent" if claim.small else "better"):
+        return ["**reproduced**", figure]
+    return ["**not reproduced**" + (": equivalent" if decision.verdict == "equivalent" else ""), figure]

@@ -31,6 +31,13 @@ def test_the_docs_show_the_committed_cells(publish):
         assert "<!-- table:" in content and publish["rewritten"](page, current) == content
 
 
+def test_no_published_table_has_an_empty_entry_or_an_interval_of_everything(publish):
+    tables = publish["tables"](CELLS)
+    for name in ("summary", "grpo", "methods", "cotraining", "smol", "claims"):
+        table = tables[name]
+        assert table.count("\n") > 2 and "|  |" not in table and "(0.0 to 100.0)" not in table
+
+
 def test_a_folder_with_no_results_is_refused(publish, monkeypatch, tmp_path):
     monkeypatch.setattr("sys.argv", ["publish.py", str(tmp_path / "mistyped")])
     with pytest.raises(SystemExit, match="mistyped holds no cells and no audits"):
@@ -42,17 +49,25 @@ def test_a_cell_has_the_settings_of_the_recipes_that_name_it(monkeypatch):
     jobs = [job for name in ("nano", str(FOLDER / "claims.yaml")) for job in read_recipe(name).jobs()]
     for cell in CELLS:
         asked = [job.request for job in jobs if str(job) == f"{cell.environment}/{cell.method}/{cell.seed}"]
-        assert asked and all(json.loads(json.dumps(request)) == cell.request for request in asked)
+        flags = {name: value for name, value in cell.request.items() if name not in ("revision", "data_digest")}
+        assert asked and all(json.loads(json.dumps(request)) == flags for request in asked)
 
 
-@pytest.mark.parametrize(("gap", "verdict"), [(0.2, "**reproduced**"), (0, "undecided"), (-0.2, "**not reproduced**")])
+@pytest.mark.parametrize(
+    ("gap", "verdict"),
+    [
+        (0.2, "**reproduced**"),
+        (0, "**not reproduced**: equivalent"),
+        (-0.2, "**not reproduced**"),
+    ],
+)
 def test_a_verdict_follows_the_direction_of_the_claim(publish, gap, verdict):
     def cell(method, seed, success):
         final = {"test": replace(CELLS[0].final["test"], success=success)}
         return replace(CELLS[0], environment="math-short", method=method, seed=seed, final=final)
 
     cells = [cell("rema", n, 0.5) for n in range(5)] + [cell("dr_mamr", n, 0.48 + gap + n / 100) for n in range(5)]
-    assert {row[0]: row[-1] for row in publish["claim_rows"](cells)}["Dr. MAMR beats ReMA"] == verdict
+    assert {row[0]: row[1] for row in publish["claim_rows"](cells)}["Dr. MAMR beats ReMA"] == verdict
 
 
 def test_a_difference_that_never_varies_is_said_so_and_decides_nothing(publish):
@@ -64,8 +79,12 @@ def test_a_difference_that_never_varies_is_said_so_and_decides_nothing(publish):
     cells = [
         cell(method, n, turns) for method, turns in (("with-1-over-t", 7), ("without-1-over-t", 8)) for n in range(5)
     ]
-    rows = {row[0]: row[-2:] for row in publish["claim_rows"](cells)}
-    assert rows["1/T shortens episodes, with the even teacher (turns)"] == ["+1.00 on every seed", "undecided"]
+    rows = {row[0]: row[1:3] for row in publish["claim_rows"](cells)}
+    assert rows["1/T shortens episodes, with the even teacher (turns)"] == [
+        "undecided, needs about 1 more seed",
+        "+1.00 on every seed",
+    ]
+    assert rows["Memory helps"] == ["not run", "none"]
 
 
 def test_the_even_teacher_fails_as_often_in_long_episodes_as_in_short():

@@ -286,9 +286,9 @@ def test_a_real_difference_is_found(seeds, others):
     assert claims(50, seeds, others, 0.5, 500, 0.1, effect=0.25) >= 0.9
 
 
-# From `marl bench quick`: validation success at each fifth of the budget, and the spread of final success, between
-# the seeds of `grpo` and between two methods that begin from one warm start.
-QUICK_CURVE, QUICK_TASKS = np.array([0.34, 0.35, 0.42, 0.53, 0.66, 0.77]), 300
+# From five seeds of `marl bench quick`: success at each fifth of the budget, and the spread of grpo's final success.
+# gigpo's differed from it with a spread of 0.016, which is rounded up here for methods that are less alike.
+QUICK_CURVE, QUICK_TASKS = np.array([0.34, 0.35, 0.42, 0.53, 0.66, 0.75]), 300
 BETWEEN_SEEDS, BETWEEN_METHODS = 0.045, 0.025
 
 

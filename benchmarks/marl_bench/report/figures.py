@@ -79,14 +79,14 @@ def picture(plots: Sequence[Plot], pen_of: Mapping[str, Pen], kind: str) -> byte
     # The user's own Matplotlib settings, such as TeX for labels, do not apply.
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(3.6 * columns, 2.5 * rows + 0.6), layout="constrained")
+        figure = Figure(figsize=(max(5.6, 3.6 * columns), max(3.4, 2.5 * rows + 0.6)), layout="constrained")
         handles: dict[str, Any] = {}
         for place, plot in enumerate(plots, 1):
             handles |= _draw(figure.add_subplot(rows, columns, place), plot, pen_of)
         drawn = [method for method in pen_of if method in handles]
         legend = figure.legend(
             [handles[method] for method in drawn], [_label(method).lstrip("_") for method in drawn],
-            loc="outside lower center", ncols=2 * columns + 1, frameon=False,
+            loc="outside lower center", ncols=2 * columns + 2, frameon=False,
         )  # fmt: skip
         for entry, method in zip(legend.get_texts(), drawn, strict=True):
             entry.set_text(_label(method))  # given at first, a leading underscore would hide the entry
