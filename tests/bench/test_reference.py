@@ -81,7 +81,7 @@ def test_a_difference_that_never_varies_is_said_so_and_decides_nothing(publish):
     ]
     rows = {row[0]: row[1:3] for row in publish["claim_rows"](cells)}
     assert rows["1/T shortens episodes, with the even teacher (turns)"] == [
-        "undecided, needs about 1 more seed",
+        "undecided, needs about 2 more seeds",  # the sign test, for one of two comparisons
         "+1.00 on every seed",
     ]
     assert rows["Memory helps"] == ["not run", "none"]
