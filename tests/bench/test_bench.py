@@ -54,6 +54,10 @@ def credit(group):
     return group.spread({agent: group.returns(agent) - group.returns(agent).mean() for agent in group.agents})
 
 centred = Algorithm(credit=credit)
+opinionated = Algorithm(
+    credit=credit,
+    defaults={"weights": "lora", "memory": True, "num_generations": 4, "warm_start_learning_rate": 0.02},
+)
 """
 RECIPE = """
 seeds: 1
@@ -127,6 +131,25 @@ def test_a_new_algorithm_reaches_the_report_beside_the_baselines(finished):
     assert set(by_method()) == {"grpo", "branching", "centred"}
     assert all(method in table and method in page for method in by_method())
     assert len({weights("grpo", "start"), *map(weights, by_method())}) == 4
+
+
+@pytest.mark.parametrize("algorithm", ["joyagents", "mine.py:opinionated"])
+def test_a_cell_has_the_weights_of_the_same_train_command(fresh, algorithm):
+    """The algorithms bring their own groups, weights and memory, and 6 episodes are no whole number of their groups."""
+    settings = RECIPE.partition("environments")[0].replace("num_generations: 3", "").partition("tuning_seeds: 1")[2]
+    Path("run.yaml").write_text(settings, encoding="utf-8")
+    Path("tiny.yaml").write_text(f"{settings}seeds: 1\nenvironments: [game.py:Vowels]\nmethods: [grpo]", "utf-8")
+    method = algorithm.rpartition(":")[2]
+    bench("--algo", algorithm, "--only", f"*/{method}")
+    app(["train", "game.py:Vowels", "--algo", algorithm, "--config", "run.yaml", "--out", "run"], standalone_mode=False)
+
+    def stored(run, stage):
+        files = [*Path(run, stage).rglob("*.safetensors"), *Path(run, stage).glob("memory/*")]
+        return {file.relative_to(Path(run, stage)): file.read_bytes() for file in files}
+
+    cell = f"out/runs/Vowels/{method}/seed-0"
+    assert stored("run", "start") == stored(cell, "start") != stored(cell, "final") == stored("run", "final")
+    assert any(name.parts[0] == "memory" for name in stored(cell, "final"))
 
 
 def test_methods_get_equal_tokens_not_equal_steps(finished):

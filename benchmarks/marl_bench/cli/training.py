@@ -2,16 +2,14 @@
 
 import gc
 import itertools
-import json
 import os
 import shlex
 from pathlib import Path
-from typing import Any
 
 from marl_agents import read_episodes
 from marl_bench.cli import display
 from marl_bench.runner.requests import Request, merged
-from marl_bench.runner.training import make_config, make_trainer
+from marl_bench.runner.training import make_trainer, stored_request
 from marl_envs import UsageError
 from marl_trainers.folder import RunFolder
 
@@ -23,7 +21,7 @@ def run_training(env_id: str, given: Request, resume: bool = False) -> None:
         raise UsageError(f"{'--resume' if resume else 'a run in several processes'} needs the run's folder in --out")
     folder = RunFolder(request.setdefault("out", _new_folder(env_id)))
     if resume:
-        request = merged(_stored_request(folder), request)
+        request = merged(stored_request(folder), request)
     else:
         folder.check_unused()
     trainer = make_trainer(env_id, request)
@@ -44,25 +42,5 @@ def run_training(env_id: str, given: Request, resume: bool = False) -> None:
 
 def _new_folder(env_id: str) -> Path:
     name = env_id.rpartition(":")[2].replace("/", "-")
-    return next(path for n in itertools.count(1) if not (path := Path("runs", f"{name}-{n}")).exists())
-
-
-def _stored_request(folder: RunFolder) -> dict[str, Any]:
-    """The flags that would start the stored run again."""
-    stored = folder.read_config()
-    models = stored["model"].values() if isinstance(stored["model"], dict) else [stored["model"]]
-    names = (*models, stored["algorithm"], *stored["policies"].values(), *stored["eval_data"].values())
-    if None in names or stored["unstored"]:
-        raise UsageError(f"{folder.path} was started with Python objects; resume it with trainer.train(True)")
-    defaults = json.loads(json.dumps(make_config({}, []).to_dict(), default=repr))
-    changed = {name: value for name, value in stored["args"].items() if name in defaults and value != defaults[name]}
-    for name in ("use_cpu", "dataloader_pin_memory", "do_eval", "ray_address"):  # these follow from the machine
-        changed.pop(name, None)
-    return {
-        "model": stored["model"],
-        "algo": stored["algorithm"],
-        "policy": stored["policies"],
-        "eval_data": stored["eval_data"],
-        "env_arg": stored["options"],
-        "set": changed,
-    }
+    paths = (Path("runs", f"{name}-{number}") for number in itertools.count(1))
+    return next(path for path in paths if not path.exists())

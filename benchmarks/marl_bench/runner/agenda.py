@@ -11,10 +11,10 @@ from marl_agents.specs import check_roles
 from marl_bench import cells
 from marl_bench.runner import cell_runs, further_sets, sweeps
 from marl_bench.runner.recipe import Job, Recipe
-from marl_bench.runner.requests import merged
 from marl_bench.runner.stored import Slot, with_inputs
-from marl_bench.runner.training import make_config, make_env, split_settings
+from marl_bench.runner.training import for_trainer, make_config
 from marl_envs import UsageError
+from marl_trainers.algorithm import find_algorithm, setting_names
 
 
 @dataclass(frozen=True)
@@ -90,10 +90,10 @@ def make_agenda(
 def _objection(job: Job, more_sets: dict[str, str]) -> str | None:
     """Check a method's settings at every point of its grid, and say why it does not apply, if it does not."""
     try:
-        env = make_env(job.request["env"], job.request)
         for point in job.grid or [{}]:
-            algorithm, settings = split_settings(job.with_settings(point).request)
-            config = make_config(merged(settings, {"max_steps": job.request.get("steps")}), [])
+            wanted = for_trainer(job.request["env"], job.with_settings(point).request)
+            algorithm = find_algorithm(wanted.algorithm_spec, wanted.asked["algorithm_kwargs"])
+            env, config = wanted.env, make_config(wanted.asked, setting_names(wanted.algorithm_spec))
             check_roles(env, job.request.get("policy", {}) | config.roles)
         if config.eval_episodes == 0:
             raise UsageError("a benchmark needs eval_episodes above 0")
@@ -114,9 +114,10 @@ def _tuned_if_possible(job: Job, seeds: int, folder: Path, redo: bool, agenda: A
 
 def _add_steps(steps: list[Step], job: Job, folder: Path, more_sets: dict[str, str], redo: bool) -> bool:
     """Add to `steps` what a job still needs, and say whether it needs anything."""
-    cell, before = Slot(folder, job).finished(redo), len(steps)
+    slot, before = Slot(folder, job), len(steps)
+    cell = slot.finished(redo)
     if cell is None or cell.sweep != job.sweep:
-        start = None if cell else _add_start(steps, job, folder)
+        start = None if cell or slot.has_begun(redo) else _add_start(steps, job, folder)
         steps.append(Step("cell", str(job), partial(cell_runs.run_job, redo=redo), folder, job, start))
     sets = further_sets.lacking(cell, job, more_sets, redo) if cell else more_sets
     if sets:

@@ -19,6 +19,7 @@ from marl_envs import UsageError
 from marl_envs.cache import staged
 from marl_envs.data.holdout import hold_out
 from marl_trainers.folder import RunFolder
+from marl_trainers.settings.plan import part_of
 
 _INPUTS = {"revision": 1, "data_digest": None}
 """What a request records beside its flags, each with its value for a first revision on generated tasks."""
@@ -60,21 +61,27 @@ class Slot:
         unrecorded = request is not None and "revision" not in request
         return unrecorded and any(self.job.request[name] != plain for name, plain in _INPUTS.items())
 
-    def holds_the_job(self, redo: bool) -> bool:
+    def _holds_the_job(self, redo: bool) -> bool:
         """Whether what is stored, finished or not, is the job's own. Other work is given up only with `redo`."""
         if self.file.exists() and not cells.load(Cell, self.file).final:  # an outage left it with no score
             return False
-        changed = _differences(self.request() or {}, self.job.request)
+        differences = _differences(self.request() or {}, self.job.request)
+        changed = [name for name in differences if part_of(name) != "place"]
         if changed and not redo and (self.file.exists() or checkpoints(self.run.path) or self.run.result.exists()):
             raise UsageError(
                 f"{self.job} in {self.folder} ran with another {', '.join(changed)}; "
                 "choose another --out, or replace it with --redo"
             )
-        return not changed and not (redo and self.may_be_outdated())
+        other_curve = "eval_steps" in differences or "eval_strategy" in differences
+        return not changed and not (redo and (other_curve or self.may_be_outdated()))
 
     def finished(self, redo: bool) -> Cell | None:
         """The job's cell, if it has one."""
-        return cells.load(Cell, self.file) if self.holds_the_job(redo) and self.file.exists() else None
+        return cells.load(Cell, self.file) if self._holds_the_job(redo) and self.file.exists() else None
+
+    def has_begun(self, redo: bool) -> bool:
+        """Whether the job's own run has got as far as RL."""
+        return self._holds_the_job(redo) and self.run.start.exists()
 
     def begin_anew(self) -> None:
         """Give up what is stored. In this order, a kill leaves either the old run under its request, or the new."""
