@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from marl_bench.cli.grade import grade
+from marl_bench.cli.probing import probe
 
 app = typer.Typer(
     help="Environments and trainers for teams of language-model agents.",
@@ -134,6 +135,9 @@ def train(
         "env_arg": assignments(env_arg or []), "set": merged(assignments(settings or []), {"ray_address": ray_address}),
     }  # fmt: skip
     run_training(env, merged(train_flags(read_settings(config), config) if config else {}, flags), resume)
+
+
+app.command()(probe)
 
 
 @app.command()
