@@ -163,8 +163,9 @@ def test_a_seed_has_one_warm_start_and_all_share_the_held_out_tasks(finished):
     assert len({weights(method, "start") for method in ("grpo", "branching", "centred")}) == 1
     assert Path("out/runs/vowels/grpo/seed-1/start/model.safetensors").read_bytes() != weights("grpo", "start")
     scored = [
-        tuple(episode.task_id for episode in read_episodes(path) if episode.labels["phase"] != "rl")
-        for path in Path("out").glob("*/**/episodes.jsonl")
+        tuple(episode.task_id for episode in read_episodes(path) if episode.labels["phase"] == phase)
+        for part, phase in (("starts", "warm_start"), ("runs", "final"))
+        for path in Path("out", part).rglob("episodes.jsonl")
     ]
     assert len(scored) == 2 + 4 and set(scored) == {tuple(f"level0-test-{n}" for n in range(6))}
 
@@ -180,6 +181,7 @@ def test_a_warm_start_that_finished_cells_used_is_not_replaced_in_silence(finish
         return " ".join(make_agenda(replace(read_recipe("tiny.yaml"), seeds=seeds), Path("out")).notes)
 
     Path("out/cells/vowels/branching/seed-0.json").unlink()
+    shutil.rmtree("out/runs")
     assert notes(2) == ""
     shutil.rmtree("out/starts")
     assert "cells of vowels seed 0, but not their warm starts" in notes(2)

@@ -40,21 +40,23 @@ def held_out(env: GameEnv, teams: Sequence[Team]) -> GameEnv:
     """The environment without the loaded tasks on which any of the `teams` trained."""
     if env.options["data"] is None:
         return env
-    return without_trained(env, {task for team in teams for task in _trained_on(team, env.options["data"])})
+    return without_trained(env, {task for team in teams for task in _trained_on(team, env)})
 
 
-def _trained_on(team: Team, data: Any) -> list[str]:
-    run = RunFolder(team.folder.parent)
+def _trained_on(team: Team, env: GameEnv) -> list[str]:
+    run, data = RunFolder(team.folder.parent), env.options["data"]
+    if run.trained.exists() or team.env_id != env.metadata["name"]:
+        return run.trained_tasks()
     source = team.options.get("data")
     if source is None:
         return []
-    # With no list, as in a run of the first release, the training set is worked out again.
+    # With no list, the training set is worked out again. Here the user has named the game, and perhaps the file.
     config = run.read_config() if run.is_run() else {}
     if not Path(source).expanduser().exists() and _same_source(source, data):
         source = data
     try:
-        env = marl_envs.make(team.env_id, **team.options | {"data": source})
-        return fingerprints(hold_out(env, config.get("eval_data", {}), config.get("split_rule", 1)).train.tasks)
+        training = marl_envs.make(team.env_id, **team.options | {"data": source})
+        return fingerprints(hold_out(training, config.get("eval_data", {}), config.get("split_rule", 1)).train.tasks)
     except DataError as error:
         logger.warning("cannot tell whether %s trained on these tasks (%s)", team.folder, error)
         return []
