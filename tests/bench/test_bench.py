@@ -7,11 +7,14 @@ from pathlib import Path
 import pytest
 
 from marl_agents import read_episodes
+from marl_agents.teams import checkpoints, write_json
 from marl_bench import cells
 from marl_bench.cli import app
 from marl_bench.runner.agenda import make_agenda
 from marl_bench.runner.recipe import built_in, read_recipe
-from marl_bench.runner.stored import locked
+from marl_bench.runner.requests import merged
+from marl_bench.runner.stored import Slot, locked
+from marl_bench.runner.training import make_trainer
 from marl_envs import UsageError
 from support import ROOT, chat_server, completion
 
@@ -156,6 +159,9 @@ def test_methods_get_equal_tokens_not_equal_steps(finished):
     found = by_method()
     assert all(100 <= cell.generated_tokens <= 116 for cell in found.values())
     assert found["branching"].steps < found["grpo"].steps
+    for cell in found.values():  # each step crosses a tenth of the budget
+        tokens = [tokens for tokens, _ in cell.curves["eval_success"]]
+        assert (len(tokens), tokens[0], tokens[-1]) == (cell.steps + 1, 0, cell.generated_tokens)
 
 
 def test_a_seed_has_one_warm_start_and_all_share_the_held_out_tasks(finished):
@@ -306,11 +312,48 @@ def test_changed_data_is_noticed_and_no_secret_is_stored(fresh, capsys):
         flags = ("--data", "mine.jsonl", "--only", "*/grpo", "--set", "hub_token=made-up-4711")
         bench(*flags)
         bench(*flags)
-    assert not [path for path in written("**/[rs]e[qe]*.json") if b"made-up-4711" in path.read_bytes()]
+    assert not [path for path in written() if b"made-up-4711" in path.read_bytes()]
     assert "made-up-4711" not in "".join(capsys.readouterr())
     questions("mine.jsonl", range(1, 61))
     with pytest.raises(UsageError, match="ran with another data_digest;"):
         bench(*flags)
+
+
+def test_a_model_folder_that_was_trained_again_is_noticed(fresh):
+    def planned():
+        recipe = replace(read_recipe("tiny.yaml"), overrides={"model": "model"})
+        return make_agenda(recipe, Path("out")).steps[0]
+
+    Path("model").mkdir()
+    Path("model/model.safetensors").write_bytes(b"first")
+    first = planned()
+    (slot := Slot(Path("out"), first.job)).begin_anew()
+    slot.run.checkpoint(2).mkdir()
+    Path("model/model.safetensors").write_bytes(b"second")
+    with pytest.raises(UsageError, match="ran with another model_digest;"):
+        planned()
+    shutil.rmtree("out")
+    assert planned().name != first.name  # the warm start is not reused either
+
+
+def test_a_cell_of_format_1_goes_on_from_the_model_that_it_began_with(fresh):
+    """Such a cell took the weights of its warm start as its model, and stored only the resolved settings."""
+    (job,) = read_recipe("tiny.yaml").jobs(["*/grpo"])
+    start, run = Path("out/starts/vowels-01234567/seed-0").resolve(), Path("out/runs/vowels/grpo/seed-0")
+    make_trainer(job.request["env"], job.request | {"steps": 0, "out": start}).train()
+    flags = {"model": str(start / "final"), "level": 0, "out": run, "set": {"warm_start_steps": 0, "score_base": False}}
+    make_trainer(job.request["env"], merged(job.request, flags)).train()
+    whole, config = weights("grpo"), json.loads((run / "config.json").read_bytes())
+    write_json(
+        run / "config.json", {name: value for name, value in config.items() if name not in ("asked", "revision")}
+    )
+    write_json(run / "request.json", {"request": job.request})
+    (run / "result.json").unlink()
+    for part in (run / "final", checkpoints(run)[-1]):
+        shutil.rmtree(part)
+    bench("--only", "*/grpo")
+    assert weights("grpo") == whole and by_method()["grpo"].start["test"].episodes == 6
+    assert len(list(Path("out/starts").iterdir())) == 1
 
 
 def test_a_revised_game_is_noticed(finished, monkeypatch):

@@ -76,6 +76,8 @@ def show_evaluation(summary: Mapping[str, Any]) -> None:
     show_text(
         ", ".join(f"{name.replace('_', ' ')} {summary[name]}" for name in ("faults", "overflows", "parse_failures"))
     )
+    for role, wins in summary.get("wins", {}).items():
+        show_text(f"  {role} wins: {_success({'success': wins['rate'], 'ci95': wins['ci95']})}")
     for kind, scores in summary["kinds"].items():
         show_text(f"  {kind}: {_success(scores)} in {scores['episodes']} episodes")
     if summary["episodes"]:

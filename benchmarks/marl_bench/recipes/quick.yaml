@@ -6,7 +6,6 @@ max_generated_tokens: 12000
 per_device_train_batch_size: 128
 eval_episodes: 300
 eval_samples: 4
-eval_steps: 2
 
 environments:
   doctor: {env: doctor_patient-v0}

@@ -20,20 +20,27 @@ from marl_trainers.folder import RunFolder
 from marl_trainers.run.starts import start_key
 
 _QUIET = {"disable_tqdm": True, "score_base": False}
+_UNLESS_SET = {"eval_steps": 0.1}
+"""A share of the budget, so that all methods' validation curves have their points at about the same tokens."""
 
 
 def _train_flags(folder: Path, job: Job) -> dict[str, Any]:
     """Those of the `marl train` that the job's cell is."""
     run_name = "/".join(filter(None, [job.request["set"].get("run_name"), str(job)]))
     chosen = {"seed": job.seed, "out": Slot(folder, job).run.path, "set": _QUIET | {"run_name": run_name}}
-    return merged(job.request, chosen)
+    return merged(merged({"set": _UNLESS_SET}, job.request), chosen)
 
 
 def start_folder(folder: Path, job: Job) -> Path:
-    """Where the job's warm start is kept. An edit to the file of a game or a player gives it another place."""
+    """Where the job's warm start is kept. Another model, or an edit to a game or a player, gives it another place."""
     key = start_key(for_trainer(job.request["env"], _train_flags(folder, job)))
     files = [digest for name, digest in sorted(job.request.items()) if name.endswith("_file") and name != "algo_file"]
-    return folder / "starts" / f"{job.environment}-{digest_of([key, *files])[:8]}" / f"seed-{job.seed}"
+    return (
+        folder
+        / "starts"
+        / f"{job.environment}-{digest_of([key, *files, job.request.get('model_digest', '')])[:8]}"
+        / f"seed-{job.seed}"
+    )
 
 
 def is_ready(start: Path) -> bool:

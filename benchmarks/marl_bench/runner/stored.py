@@ -1,6 +1,7 @@
 """What a benchmark folder holds under a job's name, and whether it is still the result of that job."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,27 +10,43 @@ from typing import Any
 
 from filelock import FileLock
 
+from marl_agents.bases import base_mark
 from marl_agents.redaction import without_secrets
-from marl_agents.teams import checkpoints, read_json, write_json
+from marl_agents.teams import checkpoints, find_team, read_json, write_json
 from marl_bench import cells
 from marl_bench.cells import Cell
 from marl_bench.runner.recipe import Job
 from marl_bench.runner.training import make_env
 from marl_envs import UsageError
 from marl_envs.cache import staged
+from marl_envs.core.game import PLAYERS
 from marl_envs.data.holdout import hold_out
+from marl_envs.data.inputs import digest_of
 from marl_trainers.folder import RunFolder
 from marl_trainers.settings.plan import part_of
+from marl_trainers.settings.request import FROZEN, NANO, TRAIN
 
-_INPUTS = {"revision": 1, "data_digest": None}
-"""What a request records beside its flags, each with its value for a first revision on generated tasks."""
+_INPUTS = ("revision", "data_digest", "model_digest")
+"""What a request records beside its flags. Format 1 did not, so where one is missing it is unknown, not changed."""
 
 
 def with_inputs(job: Job) -> Job:
-    """The job, with its game's revision and the digest of its data in the request."""
+    """The job, with its game's revision and the digests of its data and its local models in the request."""
     env = make_env(job.request["env"], job.request)
     digest = hold_out(env, job.request.get("eval_data", {})).digest
-    return replace(job, request=job.request | {"revision": env.game.revision, "data_digest": digest})
+    inputs = {"revision": env.game.revision, "data_digest": digest}
+    model = job.request.get("model", NANO)
+    specs = [*(model.values() if isinstance(model, dict) else [model]), *job.request.get("policy", {}).values()]
+    marks = [base_mark(str(folder)) or "" for spec in specs for folder in _weight_folders(spec)]
+    return replace(job, request=job.request | inputs | ({"model_digest": digest_of(marks)} if marks else {}))
+
+
+def _weight_folders(spec: str) -> list[Path]:
+    """None for what is not a local model or a run."""
+    if spec in (NANO, TRAIN, FROZEN, *PLAYERS) or not os.path.isdir(os.path.expanduser(spec)):
+        return []
+    team = find_team(spec)
+    return [Path(spec)] if team is None else [team.folder, *sorted(filter(Path.is_dir, team.folder.iterdir()))]
 
 
 @contextmanager
@@ -59,7 +76,7 @@ class Slot:
         """Whether what is stored has no record of its inputs, while the game is revised or the tasks are loaded."""
         request = self.request()
         unrecorded = request is not None and "revision" not in request
-        return unrecorded and any(self.job.request[name] != plain for name, plain in _INPUTS.items())
+        return unrecorded and (self.job.request["revision"] > 1 or self.job.request["data_digest"] is not None)
 
     def _holds_the_job(self, redo: bool) -> bool:
         """Whether what is stored, finished or not, is the job's own. Other work is given up only with `redo`."""
