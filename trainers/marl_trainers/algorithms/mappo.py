@@ -19,11 +19,9 @@ from marl_trainers.signals import Models, Signal, Trunk, ValueHead
 
 
 def whole_view(episode: Episode, turn: Turn) -> views.Messages:
-    """All that any agent had said or been told before a turn, as one chat."""
-    said = (
-        event for event in episode.events if event.turn < turn.index and event.kind in ("move", "message", "result")
-    )
-    return {"role": "system", "content": turn.agent}, {"role": "user", "content": views.labelled(said)}
+    """All that any agent had said or been told before a turn, and who moves next, as one chat."""
+    said = [e for e in episode.events if e.turn < turn.index and e.kind in ("move", "message", "result")]
+    return ({"role": "user", "content": f"{views.labelled(said)}\n[next] {turn.agent}"},)
 
 
 def team_rewards(episode: Episode) -> np.ndarray:
