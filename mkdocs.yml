@@ -38,8 +38,21 @@ validation:
   unrecognized_links: warn
   anchors: warn
 nav:
-  - Quick start: index.md
-  - Concepts: concepts.md
+  - Start:
+      - index.md
+      - concepts.md
+  - How to:
+      - Evaluate a model: policies.md
+      - Train: training.md
+      - Use your own data: data.md
+      - Use your own model: own_model.md
+      - Write an algorithm: own_algorithm.md
+      - Probe it: probes.md
+      - Benchmark it: benchmarks.md
+      - Read the report: reports.md
+      - Audit its credit: audits.md
+      - Scale up: scaling.md
+      - Use other stacks: other_stacks.md
   - Environments:
       - The API, and your own: environments.md
       - math_hier.md
@@ -48,16 +61,13 @@ nav:
       - ecommerce.md
       - toolbench.md
       - assistant_team.md
-      - Your own data: data.md
-  - Playing and training:
-      - policies.md
-      - training.md
-      - own_model.md
-      - scaling.md
-      - other_stacks.md
   - Algorithms:
       - Overview: algorithms/index.md
       - algorithms/grpo.md
+      - algorithms/rloo.md
+      - algorithms/mappo.md
+      - algorithms/c3.md
+      - algorithms/raft.md
       - algorithms/rema.md
       - algorithms/dr_mamr.md
       - algorithms/joyagents.md
@@ -67,15 +77,11 @@ nav:
       - algorithms/at_grpo.md
       - algorithms/gigpo.md
       - algorithms/magrpo.md
-      - own_algorithm.md
-  - Measuring:
-      - benchmarks.md
-      - audits.md
-      - reports.md
+  - Results:
       - results.md
       - claims.md
       - speed.md
-  - The course:
+  - Course:
       - Overview and grading: course/index.md
       - course/a1_team.md
       - course/a2_reward.md
@@ -83,6 +89,6 @@ nav:
       - course/a4_length.md
       - course/a5_branching.md
       - course/a6_own.md
+  - Reference: reference.md
   - Project:
-      - reference.md
       - contributing.md

@@ -10,7 +10,7 @@ import tomllib
 import jupytext
 import pytest
 
-from marl_bench.grading.rubric import ASSIGNMENTS, checks_of
+from marl_bench.grading.assignments import ASSIGNMENTS, checks_of
 from marl_bench.grading.worker import work
 from support import ROOT
 

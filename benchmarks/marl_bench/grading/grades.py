@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from marl_bench.grading.rubric import Check
-from marl_bench.report import Table, csv
+from marl_bench.sheets import sheet
 
 _NOT_RUN = "not run"
 
@@ -88,4 +88,4 @@ def as_csv(rows: Sequence[Row], seed: int) -> str:
         points = [mark.points for mark in grade.marks]
         lines.append([student, submission, grade.score, grade.possible, *points, seed, notes])
     first = 1 if rows[0].student is None else 0
-    return "\ufeff" + csv(Table("Grades", columns[first:], [line[first:] for line in lines]))
+    return "\ufeff" + sheet(line[first:] for line in [columns, *lines])

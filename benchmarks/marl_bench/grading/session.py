@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from marl_agents.progress import progress
+from marl_bench.grading.assignments import checks_of, find_assignment
 from marl_bench.grading.grades import Grade, Row, as_csv, as_gradescope, as_text
-from marl_bench.grading.rubric import checks_of, find_assignment
 from marl_bench.grading.students import by_student, read_roster
 from marl_bench.grading.submission import SUFFIXES, spelled
 from marl_bench.grading.supervisor import Limits, grade_file

@@ -20,8 +20,8 @@ from typing import IO, Any
 
 import psutil
 
+from marl_bench.grading.assignments import checks_of
 from marl_bench.grading.grades import Grade, Mark
-from marl_bench.grading.rubric import checks_of
 from marl_bench.grading.submission import spelled
 
 MAX_KILLS = 3

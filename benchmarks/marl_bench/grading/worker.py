@@ -16,7 +16,8 @@ from typing import Any
 
 import psutil
 
-from marl_bench.grading.rubric import Probe, Wrong, checks_of, expect
+from marl_bench.grading.assignments import checks_of
+from marl_bench.grading.rubric import Probe, Wrong, expect
 from marl_bench.grading.snapshot import Snapshot
 from marl_bench.grading.submission import read_cells, statements
 from marl_envs import DataError
