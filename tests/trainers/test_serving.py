@@ -175,11 +175,12 @@ def test_the_gradient_is_corrected_for_the_samplers_mismatch(served):
     assert min(ratios) < 0.9 and max(ratios) > 1.1 and (ours - expected).norm() < 1e-5 * expected.norm()
 
 
-def test_a_fault_is_counted_apart_and_never_trained(served, caplog):
+def test_a_fault_is_counted_apart_and_never_trained(served):
     def changed(**fields):
         return lambda response: (200, {"choices": [response["choices"][0] | fields]})
 
     engine, trainer = served()
+    trainer._experience._attempts = 1  # as when faults have come to stay
     for fault in [
         lambda _: (500, {}),
         changed(finish_reason="abort"),
@@ -195,7 +196,8 @@ def test_a_fault_is_counted_apart_and_never_trained(served, caplog):
         assert (rollout.metrics["faults"], rollout.metrics["success"], len(rollout.groups[0].episodes)) == (1, 1, 3)
         assert {example.turn.id for example in rollout.examples} == {turn.id for turn in rollout.groups[0].turns}
     engine.tamper = lambda _: (500, {})
-    assert trainer._collect(0) == [] and "faults left no group" in caplog.text
+    with pytest.raises(UsageError, match="4 of 4 episodes met a server's fault"):
+        trainer._collect(0)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -21,6 +22,12 @@ PROGRESS, EXPERIENCE = "progress.json", "experience.pt"
 """In a checkpoint: how far the run had got, and the state of its rollouts."""
 BASE, START = "base", "start"
 _PACKAGES = ("marl-envs", "torch", "transformers", "trl", "peft", "pettingzoo", "math-verify")
+# The writers of weights and tokenizers each raise their own kind of error, so only the words tell.
+_FULL_DISK = re.compile("No space left|not enough space|File too large|Disk quota|file write failed|unexpected pos")
+
+
+class FullDiskError(UsageError, OSError):
+    """A file could not be written for lack of room."""
 
 
 class RunFolder:
@@ -69,6 +76,16 @@ class RunFolder:
         finally:
             lock.release()
 
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Turn a full disk, in whichever library meets it, into one line."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, UsageError) or not _FULL_DISK.search(str(error)):
+                raise
+            raise FullDiskError(f"cannot write to {self.path}: the disk is full; make room, then resume") from None
+
     def read_config(self) -> dict[str, Any]:
         """The content of `config.json`."""
         if not self.config.is_file():
@@ -108,9 +125,10 @@ class RunFolder:
             file.write(json.dumps({"format_version": FORMAT_VERSION, **metrics}) + "\n")
 
     def mark(self, checkpoint: Path, **notes: Any) -> None:
-        """Write into a `checkpoint` how long the logs are, and any `notes`."""
+        """Write into a finished `checkpoint` which files it has, how long the logs are, and any `notes`."""
         sizes = {log.name: log.stat().st_size if log.exists() else 0 for log in self.logs}
-        write_json(checkpoint / PROGRESS, {"log_bytes": sizes, **notes})
+        files = sorted(file.relative_to(checkpoint).as_posix() for file in checkpoint.rglob("*") if file.is_file())
+        write_json(checkpoint / PROGRESS, {"log_bytes": sizes, "files": files, **notes})
 
     def rewind(self, checkpoint: Path | None) -> None:
         """Cut the logs back to a `checkpoint`, or to nothing, since the steps after it will be taken again."""
@@ -120,6 +138,16 @@ class RunFolder:
                 os.truncate(log, min(sizes.get(log.name, 0), log.stat().st_size))
         for leftover in self.path.glob(".partial-*"):
             shutil.rmtree(leftover)
+
+    def set_aside(self, checkpoint: Path) -> Path:
+        """Rename a damaged `checkpoint`, so that nothing takes it for a whole one. Returns its new place."""
+        place = checkpoint.with_name(f"damaged-{checkpoint.name}")
+        shutil.rmtree(place, ignore_errors=True)
+        return checkpoint.rename(place)
+
+    def has_checkpoints(self) -> bool:
+        """Whether the run, or one of its actors, has kept any."""
+        return any(checkpoints(path) for path in (self.path, *self.roles.glob("*")))
 
     def prune(self, keep: int) -> None:
         """Delete all checkpoints but the last `keep`, those of co-training's actors too."""

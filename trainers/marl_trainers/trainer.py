@@ -82,7 +82,9 @@ class MultiAgentGRPOTrainer(RLLoop):
         Returns:
             TRL's summary of the RL steps. The scores are in `result`.
         """
-        with self._stages.begun(resume_from_checkpoint, self._server) as checkpoint:
+        with self._stages.begun(resume_from_checkpoint, self._server) as (checkpoint, self.result):
+            if self.result is not None:
+                return TrainOutput(self.result["steps"], 0.0, {})
             if self._driver is not None and self.plan.rollouts.max_steps:
                 steps, tokens = self._driver.run()
                 output = TrainOutput(steps, 0.0, {})

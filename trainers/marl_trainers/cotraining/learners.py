@@ -33,9 +33,9 @@ def learn(request: Request, callbacks: Any, mailbox: Any, adapters: Sequence[str
     loop = RLLoop(
         run.roster, request.algorithm, run.plan, run.args, source, stages.scoring.validate, callbacks=callbacks
     )
-    with stages.begun(run.continues) as checkpoint:
+    with stages.begun(run.continues) as standing:
         write_json(run.folder.actor, {"node": ray.get_runtime_context().get_node_id(), "pid": os.getpid()})
-        steps = loop.reinforce(checkpoint).global_step
+        steps = loop.reinforce(standing.checkpoint).global_step
     if adapters:
         ray.get(mailbox.close.remote())
     return {"weights": _trained_state(run), "steps": steps, "tokens": source.generated_tokens}

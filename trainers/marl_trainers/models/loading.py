@@ -84,5 +84,6 @@ def _load(spec: Any, tokenizer: Any, warmed: bool, options: Mapping[str, Any]) -
         return Base(spec, tokenizer, [])
     model, published_tokenizer = load_model(spec, **options)
     source = str(Path(spec).expanduser().resolve()) if Path(spec).expanduser().is_dir() else spec
-    as_published = tokenizer is None and options.keys() <= {"trust_remote_code"}
+    # A run may be trained further, and its weights then change.
+    as_published = not warmed and tokenizer is None and options.keys() <= {"trust_remote_code"}
     return Base(model, tokenizer or published_tokenizer, [], warmed=warmed, source=source if as_published else None)

@@ -49,11 +49,16 @@ def save_base(roster: Roster, folder: Path) -> None:
     roster.bases[0].tokenizer.save_pretrained(folder)
 
 
-def save_start(roster: Roster, run: RunFolder, scores: object) -> None:
-    """Store `roster` as the start of a `run`, with its `scores`."""
+def keep_base(roster: Roster, run: RunFolder) -> None:
+    """Store in a `run` the base under the adapters of `roster`, if it cannot be loaded from elsewhere."""
     if _keeps_base(roster):
         with staged(run.base) as base:
             save_base(roster, base)
+
+
+def save_start(roster: Roster, run: RunFolder, scores: object) -> None:
+    """Store `roster` as the start of a `run`, with its `scores`."""
+    keep_base(roster, run)
     with staged(run.start) as start:
         save_team(roster, start, in_run=True)
         run.mark(start, scores=scores)

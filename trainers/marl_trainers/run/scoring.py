@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from marl_agents import Evaluation, Policy, evaluate, write_episodes
@@ -13,9 +14,11 @@ from marl_trainers.folder import RunFolder
 from marl_trainers.models.teacher import has_teacher, unjudged
 from marl_trainers.run.setup import Run
 from marl_trainers.samplers import batched
+from marl_trainers.step.outages import despite_faults
 
 _GENERATED_OPENINGS = 256
 _STORED_EPISODES = 32
+_TOLERATED_FAULTS = 0.1
 
 
 class Scoring:
@@ -88,4 +91,7 @@ class Scoring:
         self, env: GameEnv, policies: Mapping[str, Policy], limit: int, label: str | None, samples: int = 1
     ) -> Evaluation:
         tasks = min(limit, len(env.tasks))
-        return evaluate(env, policies, tasks, samples=samples, seed=self._seed, label=None if self._quiet else label)
+        play = partial(
+            evaluate, env, policies, tasks, samples=samples, seed=self._seed, label=None if self._quiet else label
+        )
+        return despite_faults(play, lambda played: played.episodes, _TOLERATED_FAULTS)

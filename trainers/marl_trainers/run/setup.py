@@ -23,6 +23,7 @@ from marl_trainers.models.loading import load_bases
 from marl_trainers.models.nano import make_nano
 from marl_trainers.models.roster import Roster
 from marl_trainers.models.weights import make_weights
+from marl_trainers.run.checkpoints import check_start
 from marl_trainers.run.starts import tasks_of
 from marl_trainers.settings.config import MultiAgentGRPOConfig
 from marl_trainers.settings.plan import Plan
@@ -63,6 +64,8 @@ def set_up(
     holdout = tasks_of(request)
     roles = [role for role, spec in request.specs.items() if spec in (TRAIN, FROZEN)]
     prepared = [run for run in (folder, shared_start) if run is not None and run.start.exists()]
+    if prepared and (resumed or prepared[0] is shared_start):
+        check_start(prepared[0])
     lengths = _stored_config(prepared[0]).get("teacher_lengths") if prepared else None
 
     @cache

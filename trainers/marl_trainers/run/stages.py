@@ -6,16 +6,17 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from marl_agents.teams import checkpoints, write_json
+from marl_agents.teams import write_json
 from marl_envs import UsageError
 from marl_envs.cache import staged
 from marl_envs.data.holdout import fingerprints
 from marl_trainers.distributed import ranks
-from marl_trainers.folder import RunFolder, read_progress, step_of
-from marl_trainers.models.saving import load_start, save_start, save_team
+from marl_trainers.folder import RunFolder, discard, read_progress, step_of
+from marl_trainers.models.saving import keep_base, load_start, load_team, save_start, save_team
 from marl_trainers.models.serving import RolloutServer
+from marl_trainers.run.checkpoints import latest_whole
 from marl_trainers.run.scoring import Scoring
 from marl_trainers.run.setup import Run
 from marl_trainers.run.starts import start_key, trained_before
@@ -23,6 +24,14 @@ from marl_trainers.run.warm_start import warm_start
 from marl_trainers.settings.plan import Plan
 
 logger = logging.getLogger("marl_trainers")
+
+
+class Standing(NamedTuple):
+    """How far a run has got."""
+
+    checkpoint: Path | None = None
+    result: dict[str, Any] | None = None
+    """Of a run that has spent its budget, and has nothing left to do."""
 
 
 class Stages:
@@ -33,21 +42,28 @@ class Stages:
         self._began = time.monotonic()
 
     @contextmanager
-    def begun(self, resume: str | bool | None, server: RolloutServer | None = None) -> Iterator[Path | None]:
-        """Hold the run folder, with the weights at which RL begins. Gives the checkpoint to `resume` from, if any."""
+    def begun(self, resume: str | bool | None, server: RolloutServer | None = None) -> Iterator[Standing]:
+        """Hold the run folder, with the weights at which RL begins, or the final ones if the run is finished.
+
+        Args:
+            resume: Whether to go on with the run in the folder, or its latest checkpoint.
+            server: Is checked before anything is written.
+        """
         folder, roster = self._folder, self._run.roster
         ranks.from_first(lambda: self._check_folder(resume))
-        if server is not None:
-            server.check()
-        with ExitStack() as lock:
-            checkpoint, fresh = ranks.from_first(lambda: self._open(resume, lock))
+        with folder.writing(), ExitStack() as lock:
+            if server is not None:
+                server.check()
+            standing, fresh = ranks.from_first(lambda: self._open(resume, lock))
             if not all(ranks.gathered(folder.start.is_dir())):
                 raise UsageError(f"every process must see the run folder {folder.path}; put it on a shared file system")
             if not fresh or ranks.rank() > 0:
                 load_start(roster, folder)
             if roster.frozen and self._run.plan.start.weights == "shared":  # weights of its own would need no copy
                 roster.remember_start()
-            yield checkpoint
+            if standing.result is not None:
+                load_team(roster, folder.final)
+            yield standing
 
     def finish(self, steps: int, tokens: int) -> dict[str, Any]:
         """Store and score the weights after this many `steps` and generated `tokens`. Returns `result.json`."""
@@ -59,7 +75,7 @@ class Stages:
         if shared is None:
             raise UsageError("the trainer was given no folder as its start")
         key = start_key(run.request, run.holdout)
-        with shared.locked(wait=True):
+        with shared.writing(), shared.locked(wait=True):
             if not shared.config.exists():
                 shared.check_unused()
                 shared.write_config(run.config | {"start_key": key})
@@ -84,28 +100,49 @@ class Stages:
             if stored.get(name, value) != value:
                 raise UsageError(f"cannot resume {folder.path} with {name}={value!r}: it ran with {stored[name]!r}")
 
-    def _open(self, resume: str | bool | None, lock: ExitStack) -> tuple[Path | None, bool]:
-        """The checkpoint to go on from, and whether the start has just been made."""
+    def _open(self, resume: str | bool | None, lock: ExitStack) -> tuple[Standing, bool]:
+        """How far the run has got, and whether its start has just been made."""
         folder = self._folder
         self.scoring.check_inputs()
         lock.enter_context(folder.locked())
         self._check_folder(resume)  # another process may have written meanwhile
+        result = folder.read_result()
+        if result is not None and self._is_finished(result):
+            return Standing(result=result), False
         checkpoint, fresh = self._checkpoint(resume), not folder.start.exists()
         folder.write_config(self._run.config)
+        if result is not None:  # it goes further, and must not pass for finished meanwhile
+            folder.result.unlink()
+            if checkpoint and step_of(checkpoint) >= result["steps"] and folder.final.exists():
+                discard(folder.final)
         folder.rewind(None if fresh else checkpoint or folder.start)
         if fresh:
             self._make_start()
-        return checkpoint, fresh
+        elif not folder.base.exists():  # format 1 kept no copy of a base that was another run's
+            keep_base(self._run.roster, folder)
+        return Standing(checkpoint), fresh
+
+    def _is_finished(self, result: dict[str, Any]) -> bool:
+        """Whether a stored `result` has spent the budget. If not, the run must be able to go on from it."""
+        rollouts, path = self._run.plan.rollouts, self._folder.path
+        if result["steps"] > rollouts.max_steps:
+            raise UsageError(f"{path} is already at step {result['steps']}; ask for more steps")
+        budget = rollouts.max_generated_tokens
+        spent = result["steps"] == rollouts.max_steps or (budget is not None and result["generated_tokens"] >= budget)
+        if spent and self._folder.final.exists():
+            return True
+        if result["steps"] and not self._folder.has_checkpoints():
+            raise UsageError(
+                f"{path} is finished and has no checkpoint to go on from; start a run with it as the model"
+            )
+        return False
 
     def _checkpoint(self, resume: str | bool | None) -> Path | None:
-        finished = checkpoints(self._folder.path) if resume else []
-        if resume not in (None, False, True) and Path(str(resume)).resolve() not in map(Path.resolve, finished[-1:]):
-            raise UsageError(
-                f"{resume} is not the latest checkpoint of {self._folder.path}; move later ones away first"
-            )
-        latest = finished[-1] if finished else None
+        path, latest = self._folder.path, latest_whole(self._folder)
+        if not isinstance(resume, bool | None) and (latest is None or Path(resume).resolve() != latest.resolve()):
+            raise UsageError(f"{resume} is not the latest checkpoint of {path}; move later ones away first")
         if step_of(latest) > self._run.plan.rollouts.max_steps:
-            raise UsageError(f"{self._folder.path} is already at step {step_of(latest)}; ask for more steps")
+            raise UsageError(f"{path} is already at step {step_of(latest)}; ask for more steps")
         return latest
 
     def _make_start(self) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
@@ -27,6 +28,7 @@ from marl_trainers.models import nano, teacher
 from marl_trainers.models.loading import Base
 from marl_trainers.models.roster import Roster
 from marl_trainers.models.saving import save_base
+from marl_trainers.models.weights import Weights
 from marl_trainers.settings.plan import Part, Plan
 
 _MAX_DEMONSTRATIONS = 4096
@@ -44,9 +46,7 @@ def warm_start(roster: Roster, plan: Plan, folder: RunFolder) -> None:
     cache = nano_cache(roster, plan.start) if all(base.is_nano for base in roster.bases) else None
     for base in roster.bases:
         weights = roster.weights.of(base.roles[0])
-        if cache is not None and cache.exists():
-            weights.load_base(cache)
-        else:
+        if cache is None or not _load_cached(weights, cache):
             # Adapters on a random base would learn little, so nano learns in its base.
             learning = weights.training_base() if base.is_nano else nullcontext(weights.trained)
             label = None if plan.place.disable_tqdm else "warm start"
@@ -80,8 +80,20 @@ def nano_cache(roster: Roster, start: Part) -> Path:
     return cache_root() / "nano" / hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
+def _load_cached(weights: Weights, cache: Path) -> bool:
+    if not cache.exists():
+        return False
+    try:
+        weights.load_base(cache)
+    except UsageError:
+        logging.getLogger("marl_trainers").warning("the cached warm start in %s is damaged; training it again", cache)
+        return False
+    return True
+
+
 def _save_nano(roster: Roster, start: Part, folder: Path) -> None:
-    save_base(roster, folder)
+    with RunFolder(folder).writing():
+        save_base(roster, folder)
     member = Member(".", sampling={"max_completion_length": start.max_completion_length})
     Team(folder, start.env_id, start.options, dict.fromkeys(roster.local, member)).save()
 

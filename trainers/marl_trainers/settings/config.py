@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 from trl import GRPOConfig
 
+from marl_agents.redaction import without_secrets
 from marl_envs import UsageError
 from marl_envs.core.game import PLAYERS
 from marl_envs.errors import unknown
@@ -138,6 +139,10 @@ class MultiAgentGRPOConfig(GRPOConfig):
             name: value for name, value in given.items() if value != defaults[name] or not (names_all or value is None)
         }
         return asked | {name: getattr(self, name) for name in defaults if getattr(self, name) != self._at_first[name]}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The settings as trackers get them, with no key or password."""
+        return without_secrets(super().to_dict())
 
     @property
     def n_gpu(self) -> int:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple, Protocol
@@ -26,7 +26,9 @@ from marl_trainers.play import Play
 from marl_trainers.settings.plan import Plan
 from marl_trainers.step.examples import Example, assign_credit, measured
 from marl_trainers.step.metrics import rollout_metrics, signal_metrics
+from marl_trainers.step.outages import ATTEMPTS, despite_faults
 
+_TOLERATED_FAULTS = 0.5
 Record = Callable[[Mapping[str, float]], None]
 """Adds metrics to the next log entry."""
 
@@ -79,6 +81,7 @@ class Experience:
         self._rollouts, self._seed, self._reuses = plan.rollouts, plan.start.seed, plan.update.num_iterations
         self.signals = copy.deepcopy(dict(algorithm.signals))
         self.generated_tokens = self._tasks_played = 0
+        self._attempts = ATTEMPTS
 
     def begin(self, checkpoint: Path | None) -> None:
         self._align_signals()
@@ -103,7 +106,10 @@ class Experience:
         for role in roster.trained:
             roster.local[role].version = number * self._reuses
         with self._server.players() if self._server else nullcontext(roster.sampled) as players, ranks.together():
-            played = self._play(self._draw(number), number, players)
+            play = partial(self._play, self._draw(number), number, players)
+            played = despite_faults(play, _all_episodes, _TOLERATED_FAULTS, self._attempts)
+            if any(episode.fault for episode in _all_episodes(played)):
+                self._attempts = 1  # these faults are here to stay, and playing again only costs
             if self._server:
                 self._server.compare(played.episodes)
         mine = {turn.id for group in played.groups for turn in group.turns}
@@ -166,6 +172,10 @@ class Experience:
             for policy in players.values():
                 policy.release()
         return Played(play.episodes, groups, play.measurements)
+
+
+def _all_episodes(played: Played) -> list[Episode]:
+    return played.episodes + played.measurements
 
 
 def _pooled(played: Played) -> Played:

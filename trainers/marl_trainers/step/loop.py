@@ -26,6 +26,7 @@ from marl_trainers.settings.config import MultiAgentGRPOConfig
 from marl_trainers.settings.plan import Plan
 from marl_trainers.step.collect import Rollout, Source
 from marl_trainers.step.examples import Example
+from marl_trainers.step.tracking import open_wandb_run
 from marl_trainers.step.trl_bridge import TRLBridge
 from marl_trainers.step.update import Update
 
@@ -57,7 +58,7 @@ class RLLoop(TRLBridge):
         self._folder = RunFolder(plan.place.output_dir)
         self._examples: list[Example] = []
         self._advance: Advance = lambda *_: None
-        self._warned_of_ties = False
+        self._warned_of_ties, self._tokens_checked = False, 0
         rates = {role: plan.start.roles.get(role, {}).get("learning_rate") for role in roster.trained}
         self._rates = [(roster.weights.of(r).parameters_of(r), rate) for r, rate in rates.items() if rate is not None]
         self.add_callback(_AfterStep(self._after_step))
@@ -74,6 +75,9 @@ class RLLoop(TRLBridge):
             load_team(roster, checkpoint)
         if not self.plan.rollouts.max_steps or not source.goes_on(steps, self.record):
             return TrainOutput(steps, 0.0, {})
+        self._tokens_checked = source.generated_tokens
+        if "wandb" in self.plan.place.report_to and ranks.rank() == 0:
+            open_wandb_run(self.plan)
         with rl_progress(self.plan, steps, source.generated_tokens) as self._advance:
             return super().train(checkpoint and str(checkpoint))
 
@@ -112,19 +116,23 @@ class RLLoop(TRLBridge):
         return update.backward(examples)
 
     def _after_step(self, control: Any) -> None:
-        """When the source has no more, end RL as if this step were the last of `max_steps`."""
+        """Validate at each share of a budget in tokens. When the source has no more, make this step the last."""
         self.scale_loss(True)
+        budget, place = self.plan.rollouts.max_generated_tokens, self.plan.place
+        by_share = budget and place.eval_strategy == "steps" and 0 < place.eval_steps < 1
+        if by_share and self.state.global_step % self.plan.update.num_iterations == 0:
+            before, self._tokens_checked = self._tokens_checked, self._source.generated_tokens
+            between = place.eval_steps * budget
+            control.should_evaluate |= self._tokens_checked // between > before // between
         if not self._source.goes_on(self.state.global_step, self.record):
-            control.should_training_stop, control.should_save = True, self.plan.place.save_strategy != "no"
-            control.should_log, control.should_evaluate = True, self.plan.place.eval_strategy != "no"
+            control.should_training_stop, control.should_save = True, place.save_strategy != "no"
+            control.should_log, control.should_evaluate = True, place.eval_strategy != "no"
 
     def _report(self, rollout: Rollout) -> None:
         """Warn of a step that teaches nothing, store one group with its advantages, and move the progress bar."""
         metrics, step = rollout.metrics, self.state.global_step + 1
         advantages = {example.turn.id: example.advantage for example in rollout.examples}
-        if metrics["faults"] and not rollout.groups:
-            logger.warning("step %d has nothing to learn from: servers' faults left no group", step)
-        elif not any(advantages.values()) and metrics.get("tied_groups", 1) == 1 and not self._warned_of_ties:
+        if not any(advantages.values()) and metrics.get("tied_groups", 1) == 1 and not self._warned_of_ties:
             self._warned_of_ties = True
             logger.warning(
                 "step %d has nothing to learn from: in every group, all episodes earned the same. If they all fail, "
