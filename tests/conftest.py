@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 
@@ -9,6 +10,10 @@ import marl_envs
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # some tests build TRL's own trainer
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would scan the objects of torch and transformers again
 
 
 @pytest.fixture(scope="session", autouse=True)

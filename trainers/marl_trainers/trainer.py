@@ -114,6 +114,8 @@ def _check_combination(run: Run, has_optimiser: bool) -> None:
         raise UsageError("in co-training each role makes its own optimiser; choose it with optim")
     if not schedule and (place.ray_address or place.ray_resources):
         raise UsageError("ray_address and ray_resources are for co-training")
+    if run.plan.rollouts.pool_share and (len(run.roster.trained) < 2 or schedule or place.rollout_server):
+        raise UsageError("pool_share needs two or more trained roles, and no co-training or rollout_server")
     for role in (role for role, settings in run.plan.start.roles.items() if "learning_rate" in settings):
         if role not in run.roster.trained:
             raise UsageError(f"{role} is not trained, so it takes no learning_rate")

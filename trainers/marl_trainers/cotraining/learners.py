@@ -22,6 +22,7 @@ from marl_trainers.settings.request import Request
 from marl_trainers.step.collect import Experience, Record, Rollout, Source
 from marl_trainers.step.examples import assign_credit
 from marl_trainers.step.loop import RLLoop
+from marl_trainers.step.metrics import progress_note
 
 
 def learn(request: Request, callbacks: Any, mailbox: Any, adapters: Sequence[str]) -> dict[str, Any]:
@@ -68,7 +69,7 @@ class _Explorer(Experience):
         done = (
             self.generated_tokens if plan.rollouts.max_generated_tokens else (number + 1) * plan.update.num_iterations
         )
-        self._mailbox.report.remote(done, f"success {rollout.metrics.get('success', 0):.2f}")
+        self._mailbox.report.remote(done, progress_note(rollout.metrics))
         versions = {f"{role}/version": version for role, version in self._versions.items()}
         return replace(rollout, metrics={**rollout.metrics, **versions, "time/idle": idle})
 

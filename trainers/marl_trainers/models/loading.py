@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from marl_agents.bases import base_mark
 from marl_agents.local.models import load_model
 from marl_agents.teams import find_team
 from marl_envs import UsageError
@@ -24,6 +25,8 @@ class Base:
     warmed: bool = False
     source: str | None = None
     """Where it can be loaded from, if the run need not keep a copy."""
+    mark: str | None = None
+    """Identifies the weights that `source` had when it was loaded."""
 
     def copies(self) -> dict[str, Any]:
         """A model for each role."""
@@ -86,4 +89,7 @@ def _load(spec: Any, tokenizer: Any, warmed: bool, options: Mapping[str, Any]) -
     source = str(Path(spec).expanduser().resolve()) if Path(spec).expanduser().is_dir() else spec
     # A run may be trained further, and its weights then change.
     as_published = not warmed and tokenizer is None and options.keys() <= {"trust_remote_code"}
-    return Base(model, tokenizer or published_tokenizer, [], warmed=warmed, source=source if as_published else None)
+    if not as_published:
+        return Base(model, tokenizer or published_tokenizer, [], warmed=warmed)
+    mark = base_mark(source, getattr(model.config, "_commit_hash", None))
+    return Base(model, published_tokenizer, [], source=source, mark=mark)

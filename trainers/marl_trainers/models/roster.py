@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import torch
+
 from marl_agents import Policy
 from marl_agents.local.policy import LocalPolicy
 from marl_agents.memory import Memory, MemorySettings, remembering
@@ -46,9 +48,8 @@ class Roster:
             if self.local[role].sampling.temperature == 0:
                 raise UsageError(f"{role} is trained, so it needs a temperature above 0")
         self._head_arguments: list[dict[str, Any]] = []
-        self.models = Models(
-            self.local, {role: self._local_policy(role, True) for role in self.local}, self._value_head
-        )
+        self.at_start = {role: self._local_policy(role, True) for role in self.local}
+        self.models = Models(self.local, self.at_start, self._value_head)
         self.memory_settings = called_with(MemorySettings, plan.start.memory_kwargs, "memory setting")
         self.memories = {role: Memory(self.memory_settings) for role in self.trained if plan.start.memory}
         self.sampled, self.greedy = (remembering(policies, self.memories) for policies in self._policies())
@@ -63,6 +64,10 @@ class Roster:
         """Keep a copy of the trained weights as they are now, where RL begins."""
         for weights in {self.weights.of(role) for role in self.trained}:
             weights.remember_start()
+
+    def earlier_policy(self, role: str, snapshot: Sequence[torch.Tensor]) -> LocalPolicy:
+        """The policy of a `role` on a `snapshot` of its weights."""
+        return self._local_policy(role, False, snapshot)
 
     def value_heads_state(self) -> dict[str, Any]:
         """By name, what `load_value_heads` needs to make each value head again."""
@@ -102,13 +107,15 @@ class Roster:
                 greedy[role] = loader.load(spec, role, settings | {"temperature": 0})
         return sampled, greedy
 
-    def _local_policy(self, role: str, at_start: bool, **changes: Any) -> LocalPolicy:
+    def _local_policy(
+        self, role: str, at_start: bool, snapshot: Sequence[torch.Tensor] = (), **changes: Any
+    ) -> LocalPolicy:
         weights, sampling = self.weights.of(role), make_sampling(self.sampling(role) | changes)
-        activate = partial(_playing, weights, role, at_start)
+        activate = partial(_playing, weights, role, at_start, snapshot)
         return LocalPolicy(weights.model, self.tokenizers[role], sampling, activate, self._place.micro_batch_tokens)
 
 
 @contextmanager
-def _playing(weights: Weights, role: str, at_start: bool) -> Iterator[None]:
-    with weights.use(role, at_start=at_start), weights.autocast():
+def _playing(weights: Weights, role: str, at_start: bool, snapshot: Sequence[torch.Tensor]) -> Iterator[None]:
+    with weights.use(role, at_start=at_start), weights.replaced_by(snapshot), weights.autocast():
         yield

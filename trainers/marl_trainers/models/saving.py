@@ -32,7 +32,8 @@ def save_team(roster: Roster, folder: Path, *, in_run: bool) -> None:
             roster.memories[role].save(folder / memory)
         sampling = {name: value for name, value in roster.sampling(role).items() if name != "temperature"}
         model = (roster.bases[0].source or f"{home}/{BASE}") if adapter else where
-        members[role] = Member(model, adapter and f"{where}/{adapter}", sampling=sampling, memory=memory)
+        mark = roster.bases[0].mark if adapter else None
+        members[role] = Member(model, adapter and f"{where}/{adapter}", sampling=sampling, memory=memory, base=mark)
     Team(folder, roster.env.metadata["name"], plain_options(roster.env), members).save()
 
 

@@ -6,7 +6,7 @@ from random import Random
 from marl_agents import Episode, rollout
 from marl_agents.policy import ScriptedPolicy
 from marl_agents.rollouts import started
-from marl_envs import Game, GameEnv
+from marl_envs import GameEnv
 from marl_envs.core.state import role_of
 from marl_trainers.models.loading import Base
 from marl_trainers.settings.resolve import Lengths
@@ -17,7 +17,7 @@ _PLAYED_TOGETHER = 256
 
 def has_teacher(env: GameEnv) -> bool:
     """Whether the game of `env` has scripted players."""
-    return type(env.game).script is not Game.script
+    return "expert" in env.game.players
 
 
 def unjudged(env: GameEnv) -> GameEnv:

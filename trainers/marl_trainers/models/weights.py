@@ -61,7 +61,13 @@ class Weights:
             self.model.set_adapter(self.adapters[role])
             for parameter in self.trained:  # set_adapter freezes the others
                 parameter.requires_grad_(True)
-        swapped = list(zip(self.trained, self._at_start, strict=False)) if at_start else []
+        with self.replaced_by(self._at_start if at_start else []):
+            yield
+
+    @contextmanager
+    def replaced_by(self, snapshot: Sequence[torch.Tensor]) -> Iterator[None]:
+        """Give the trained parameters the values of a `snapshot`, if it has any."""
+        swapped = list(zip(self.trained, snapshot, strict=False))
         current = [parameter.data for parameter, _ in swapped]
         try:
             for parameter, kept in swapped:
@@ -71,12 +77,16 @@ class Weights:
             for (parameter, _), data in zip(swapped, current, strict=True):
                 parameter.data = data
 
+    def snapshot(self) -> list[torch.Tensor]:
+        """A copy of the trained parameters."""
+        return [parameter.detach().clone() for parameter in self.trained]
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.base.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
     def remember_start(self) -> None:
         """Keep the present weights, for the KL reference and for frozen roles."""
-        self._at_start = [parameter.detach().clone() for parameter in self.trained]
+        self._at_start = self.snapshot()
 
     @contextmanager
     def training_base(self) -> Iterator[list[torch.nn.Parameter]]:

@@ -101,6 +101,7 @@ def set_up(
         raise UsageError("a warm start learns from a game's scripted play, and this game has no script")
 
     about = request.describe() | {"data_digest": holdout.digest, "processes": ranks.count(), "teacher_lengths": lengths}
+    about["base_mark"] = bases[0].mark if args.weights == "lora" or request.peft_config is not None else None
     plan = Plan.of(about | {"args": {option.name: getattr(args, option.name) for option in fields(args)}})
     weights = make_weights(bases, plan.start, request.peft_config, _precision(args))
     return Run(

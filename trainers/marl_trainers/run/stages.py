@@ -59,7 +59,8 @@ class Stages:
                 raise UsageError(f"every process must see the run folder {folder.path}; put it on a shared file system")
             if not fresh or ranks.rank() > 0:
                 load_start(roster, folder)
-            if roster.frozen and self._run.plan.start.weights == "shared":  # weights of its own would need no copy
+            # A frozen role with weights of its own needs no copy to stay as it is.
+            if roster.env.game.competitive or (roster.frozen and self._run.plan.start.weights == "shared"):
                 roster.remember_start()
             if standing.result is not None:
                 load_team(roster, folder.final)
@@ -80,7 +81,8 @@ class Stages:
                 shared.check_unused()
                 shared.write_config(run.config | {"start_key": key})
             stored = shared.read_config()
-            if (stored.get("start_key"), stored["args"]["seed"]) != (key, run.plan.start.seed):
+            theirs = stored.get("start_key"), stored["args"]["seed"], stored.get("base_mark")
+            if theirs != (key, run.plan.start.seed, run.plan.start.base_mark):
                 raise UsageError(f"{shared.path} was prepared with other settings; choose another folder as the start")
             if not shared.start.exists():
                 shared.rewind(None)
@@ -93,9 +95,13 @@ class Stages:
             if self._run.continues:
                 raise UsageError(f"{folder.path} held a run when this trainer was made; make the trainer again")
             return
-        stored, now = Plan.of(folder.read_config()).fixed, Plan.of(self._run.config).fixed
-        if stored.get("data_digest", now["data_digest"]) != now["data_digest"]:
-            raise UsageError(f"cannot resume {folder.path}: its data has changed since it began")
+        config = folder.read_config()
+        stored, now = Plan.of(config).fixed, Plan.of(self._run.config).fixed
+        if "revision" not in config:  # a run stored in format 1 must go on, under the only rules that there are
+            del stored["revision"]
+        for name, what in {"data_digest": "its data", "base_mark": "the model under its adapters"}.items():
+            if stored.get(name) and now[name] and stored[name] != now[name]:
+                raise UsageError(f"cannot resume {folder.path}: {what} has changed since it began")
         for name, value in now.items():
             if stored.get(name, value) != value:
                 raise UsageError(f"cannot resume {folder.path} with {name}={value!r}: it ran with {stored[name]!r}")
@@ -110,6 +116,10 @@ class Stages:
         if result is not None and self._is_finished(result):
             return Standing(result=result), False
         checkpoint, fresh = self._checkpoint(resume), not folder.start.exists()
+        if not fresh and Plan.of(folder.read_config()).start.revision != self._run.plan.start.revision:
+            logger.warning(
+                "the game has been revised since %s began; its earlier scores are by the old rules", folder.path
+            )
         folder.write_config(self._run.config)
         if result is not None:  # it goes further, and must not pass for finished meanwhile
             folder.result.unlink()
@@ -172,7 +182,7 @@ class Stages:
         run, warms = self._run, bool(self._run.plan.start.warm_start_steps)
         scores: dict[str, Any] = {"base": None, "warm_start": None}
         if run.plan.scoring.score_base or (run.shared_start and not warms):
-            scores["base"] = self.scoring.score("base", folder, sampled=not warms)
+            scores["base"] = self.scoring.score("base", folder, before_warm_start=warms)
         if warms:
             warm_start(run.roster, run.plan, folder)
             scores["warm_start"] = self.scoring.score("warm_start", folder)

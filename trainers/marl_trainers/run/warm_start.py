@@ -2,7 +2,6 @@
 
 import hashlib
 import inspect
-import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
@@ -22,13 +21,12 @@ from marl_agents.memory import Memory
 from marl_agents.progress import progress
 from marl_agents.teams import Member, Team
 from marl_envs import UsageError
-from marl_envs.cache import cache_root, keep
+from marl_envs.cache import cache_root, intact, keep
 from marl_trainers.folder import RunFolder
 from marl_trainers.models import nano, teacher
 from marl_trainers.models.loading import Base
 from marl_trainers.models.roster import Roster
 from marl_trainers.models.saving import save_base
-from marl_trainers.models.weights import Weights
 from marl_trainers.settings.plan import Part, Plan
 
 _MAX_DEMONSTRATIONS = 4096
@@ -46,7 +44,9 @@ def warm_start(roster: Roster, plan: Plan, folder: RunFolder) -> None:
     cache = nano_cache(roster, plan.start) if all(base.is_nano for base in roster.bases) else None
     for base in roster.bases:
         weights = roster.weights.of(base.roles[0])
-        if cache is None or not _load_cached(weights, cache):
+        if cache is not None and intact(cache):
+            weights.load_base(cache)
+        else:
             # Adapters on a random base would learn little, so nano learns in its base.
             learning = weights.training_base() if base.is_nano else nullcontext(weights.trained)
             label = None if plan.place.disable_tqdm else "warm start"
@@ -78,17 +78,6 @@ def nano_cache(roster: Roster, start: Part) -> Path:
         [inspect.getsource(nano), Path(__file__).read_bytes()],
     ]
     return cache_root() / "nano" / hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
-
-
-def _load_cached(weights: Weights, cache: Path) -> bool:
-    if not cache.exists():
-        return False
-    try:
-        weights.load_base(cache)
-    except UsageError:
-        logging.getLogger("marl_trainers").warning("the cached warm start in %s is damaged; training it again", cache)
-        return False
-    return True
 
 
 def _save_nano(roster: Roster, start: Part, folder: Path) -> None:

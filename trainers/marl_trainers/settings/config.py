@@ -87,6 +87,11 @@ class MultiAgentGRPOConfig(GRPOConfig):
     importance_cap: float | None = None
     """Weigh each token by min(p_now / p_sampler, cap), for turns that other weights or another engine drew.
     With a `rollout_server` it is 2 by default."""
+    pool_share: float = 0.0
+    """The share of each step's tasks in which one role is played by earlier weights, drawn from a pool."""
+    pool_size: int = 4
+    pool_interval: int = 5
+    """The rollouts between two additions to the pool."""
     lora_rank: int = 16
     roles: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By role, its own `temperature`, `max_completion_length`, `chat_template_kwargs` or `learning_rate`."""
@@ -217,10 +222,13 @@ class MultiAgentGRPOConfig(GRPOConfig):
             "warm_start_learning_rate": 0, "epsilon": 0, "num_generations": 1, "per_device_train_batch_size": 1,
             "warm_start_batch_size": 1, "lora_rank": 1, "micro_batch_tokens": 1, "num_iterations": 1,
             "max_generated_tokens": 1, "importance_cap": 1, "eval_samples": 0, "warm_start_recall": 0,
+            "pool_share": 0, "pool_size": 1, "pool_interval": 1,
         }  # fmt: skip
         for name, bound in least.items():
             if (value := getattr(self, name)) is not None and not value >= bound:
                 raise UsageError(f"{name} must be at least {bound}, not {value}")
+        if self.pool_share > 1:
+            raise UsageError(f"pool_share must be at most 1, not {self.pool_share}")
         if self.weights not in (None, *_WEIGHTS):
             raise unknown("weights", self.weights, _WEIGHTS)
         if self.warm_start_teacher not in (None, *PLAYERS):

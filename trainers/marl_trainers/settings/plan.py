@@ -25,12 +25,12 @@ _TABLE = {
         off_policy_mask_threshold use_bias_correction_kl log_completions* log_multimodal num_completions_to_print
         log_unique_prompts *transformers_*""",
     "start": """
-        env_id revision options unstored data_digest model policies seed model_init_kwargs trust_remote_code weights lora_rank
-        memory memory_kwargs temperature max_completion_length chat_template_kwargs context_length roles
-        warm_start_*""",
+        env_id revision options unstored data_digest model base_mark policies seed model_init_kwargs trust_remote_code
+        weights lora_rank memory memory_kwargs temperature max_completion_length chat_template_kwargs context_length
+        roles warm_start_*""",
     "rollouts": """
         max_steps max_generated_tokens per_device_train_batch_size generation_batch_size steps_per_generation
-        num_generations shuffle_dataset processes""",
+        num_generations shuffle_dataset processes pool_*""",
     "update": """
         algorithm algorithm_kwargs learning_rate lr_scheduler_* warmup_steps optim* adam_* weight_decay max_grad_norm
         beta delta epsilon epsilon_high num_iterations importance_cap fsdp loss_type sapo_* vespo_* entropy_coef""",

@@ -27,6 +27,7 @@ from marl_trainers.settings.plan import Plan
 from marl_trainers.step.examples import Example, assign_credit, measured
 from marl_trainers.step.metrics import rollout_metrics, signal_metrics
 from marl_trainers.step.outages import ATTEMPTS, despite_faults
+from marl_trainers.step.pool import Pool
 
 _TOLERATED_FAULTS = 0.5
 Record = Callable[[Mapping[str, float]], None]
@@ -81,20 +82,21 @@ class Experience:
         self._rollouts, self._seed, self._reuses = plan.rollouts, plan.start.seed, plan.update.num_iterations
         self.signals = copy.deepcopy(dict(algorithm.signals))
         self.generated_tokens = self._tasks_played = 0
-        self._attempts = ATTEMPTS
+        self._pool, self._attempts = Pool(roster, plan.rollouts, plan.start.seed), ATTEMPTS
 
     def begin(self, checkpoint: Path | None) -> None:
         self._align_signals()
         if any(signal.embeds for signal in self.signals.values()):
             self._roster.remember_start()
-        self._roster.load_value_heads({})
+        state: dict[str, Any] = {}
         if checkpoint is not None:
             state = torch.load(checkpoint / EXPERIENCE, map_location="cpu", weights_only=True)
             check_version(state, checkpoint / EXPERIENCE)
             self.generated_tokens, self._tasks_played = state["generated_tokens"], state["tasks_played"]
             for name, signal in self.signals.items():
                 signal.load_state_dict(state["signals"][name])
-            self._roster.load_value_heads(state.get("value_heads", {}))
+        self._roster.load_value_heads(state.get("value_heads", {}))
+        self._pool.load(state.get("pool", []))
 
     def goes_on(self, steps: int, record: Record) -> bool:
         budget = self._rollouts.max_generated_tokens
@@ -105,6 +107,7 @@ class Experience:
         roster, models = self._roster, self._roster.models
         for role in roster.trained:
             roster.local[role].version = number * self._reuses
+        self._pool.add_if_due(number)
         with self._server.players() if self._server else nullcontext(roster.sampled) as players, ranks.together():
             play = partial(self._play, self._draw(number), number, players)
             played = despite_faults(play, _all_episodes, _TOLERATED_FAULTS, self._attempts)
@@ -132,7 +135,7 @@ class Experience:
 
     def save(self, checkpoint: Path) -> Mapping[str, Any]:
         signals = {name: signal.state_dict() for name, signal in self.signals.items()}
-        learned = {"signals": signals, "value_heads": self._roster.value_heads_state()}
+        learned = {"signals": signals, "value_heads": self._roster.value_heads_state(), "pool": self._pool.members}
         counts = {"generated_tokens": self.generated_tokens, "tasks_played": self._tasks_played}
         torch.save({"format_version": FORMAT_VERSION, **learned, **counts}, checkpoint / EXPERIENCE)
         return {}
@@ -165,13 +168,23 @@ class Experience:
             used.update(chosen)
             return started(env, chosen + rng.choices(range(len(env.tasks)), k=count - len(chosen)))
 
-        play = Play(players, self._roster.trained, seeds, more_tasks)
-        try:  # branches find their trunk's keys and values still cached
-            groups = self._algorithm.sampler(started(env, positions), play, self._rollouts.num_generations)
-        finally:
-            for policy in players.values():
-                policy.release()
-        return Played(play.episodes, groups, play.measurements)
+        def sample(tasks: Sequence[int], opponents: Mapping[str, Policy]) -> Played:
+            cast, trained = {**players, **opponents}, [role for role in self._roster.trained if role not in opponents]
+            play = Play(cast, trained, seeds, more_tasks)
+            try:  # branches find their trunk's keys and values still cached
+                groups = self._algorithm.sampler(started(env, tasks), play, self._rollouts.num_generations)
+            finally:
+                for policy in cast.values():
+                    policy.release()
+            return Played(play.episodes, groups, play.measurements)
+
+        against_pool = math.ceil(self._rollouts.pool_share * len(positions))
+        played = sample(positions[against_pool:], {})
+        return _joined([played, sample(positions[:against_pool], self._pool.draw(number))]) if against_pool else played
+
+
+def _joined(shares: Sequence[Played]) -> Played:
+    return Played(*(list(itertools.chain(*parts)) for parts in zip(*shares, strict=True)))
 
 
 def _all_episodes(played: Played) -> list[Episode]:
@@ -191,4 +204,4 @@ def _pooled(played: Played) -> Played:
     groups = [replace(group, episodes=tuple(lightened(group.episodes))) for group in played.groups]
     shares = ranks.gathered(Played(lightened(played.episodes), groups, lightened(played.measurements)))
     shares[ranks.rank()] = played
-    return Played(*(list(itertools.chain(*parts)) for parts in zip(*shares, strict=True)))
+    return _joined(shares)

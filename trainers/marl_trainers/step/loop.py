@@ -26,6 +26,7 @@ from marl_trainers.settings.config import MultiAgentGRPOConfig
 from marl_trainers.settings.plan import Plan
 from marl_trainers.step.collect import Rollout, Source
 from marl_trainers.step.examples import Example
+from marl_trainers.step.metrics import progress_note
 from marl_trainers.step.tracking import open_wandb_run
 from marl_trainers.step.trl_bridge import TRLBridge
 from marl_trainers.step.update import Update
@@ -147,7 +148,7 @@ class RLLoop(TRLBridge):
         write_episodes(self._folder.episodes, stored)
         by_tokens = self.plan.rollouts.max_generated_tokens is not None
         done = metrics["generated_tokens"] if by_tokens else self.plan.update.num_iterations
-        self._advance(int(done), f"success {metrics.get('success', 0):.2f}")
+        self._advance(int(done), progress_note(metrics))
 
     def evaluate(self, *_: Any, metric_key_prefix: str = "eval", **__: Any) -> dict[str, float]:
         """Log and return the greedy scores on the validation split, with `metric_key_prefix` before each name."""

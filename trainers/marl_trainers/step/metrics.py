@@ -1,7 +1,7 @@
 """What a step's episodes say about each role."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import isnan
 from statistics import fmean
 
@@ -19,7 +19,6 @@ def rollout_metrics(
     values: dict[str, list[float]] = defaultdict(list)
     terms: dict[str, float] = defaultdict(float)
     for result in results:
-        values["success"].append(result.success)
         returns: dict[str, float] = defaultdict(float)
         for agent, paid in result.rewards.items():
             returns[role_of(agent)] += sum(paid.values())
@@ -29,6 +28,11 @@ def rollout_metrics(
             values[f"{role}/return"].append(value)
     roles = dict.fromkeys(role_of(agent) for result in results[:1] for agent in result.rewards)
     for episode in episodes:
+        if episode.result is not None and episode.competitive:  # one side or the other always succeeds
+            for role in episode.sides:
+                values[f"{role}/wins"].append(episode.win(role))
+        elif episode.result is not None:
+            values["success"].append(episode.result.success)
         for role in roles if episode.result is not None else ():
             values[f"{role}/turns"].append(sum(turn.role == role for turn in episode.turns))
     turns = {turn.id: turn for episode in episodes for turn in episode.turns}.values()
@@ -51,6 +55,12 @@ def rollout_metrics(
         "overflows": sum(result.reason == OVERFLOW for result in results),
         "generated_tokens": sum(generated.values()),
     }
+
+
+def progress_note(metrics: Mapping[str, float]) -> str:
+    """What a progress bar shows of a rollout's `metrics`."""
+    shown = [name for name in metrics if name == "success" or name.endswith("/wins")]
+    return ", ".join(f"{name} {metrics[name]:.2f}" for name in shown)
 
 
 def signal_metrics(groups: Sequence[Group]) -> dict[str, float]:
