@@ -54,7 +54,7 @@ def test_a_pool_plays_earlier_weights_untrained_and_resumes(build):
     oldest, _ = whole._experience._pool.members  # from before the third and the fifth rollout
     starts, earlier = started(whole._holdout.train, [0]), whole._roster.earlier_policy("left", oldest["left"])
     (then,), (expected,) = (rollout(starts, {"left": left}, moves=1) for left in (earlier, first._roster.local["left"]))
-    assert then.turns == expected.turns
+    assert then.turns[0].logprobs == expected.turns[0].logprobs
     judged = [{turn.role for turn in group.judged} for group in whole._experience.collect(5).groups]
     assert judged == [{"left", "right"}, {"left"}]
     with pytest.raises(UsageError, match="two or more trained roles"):

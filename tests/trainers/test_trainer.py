@@ -50,7 +50,7 @@ def test_it_is_a_trl_trainer_and_logs_each_role_to_callbacks(build):
     "setting",
     [
         {"top_p": 0.8}, {"top_k": 50}, {"repetition_penalty": 1.1}, {"loss_type": "other"}, {"use_vllm": True},
-        {"scale_rewards": "none"}, {"gradient_accumulation_steps": 2}, {"mask_truncated_completions": True},
+        {"scale_rewards": "none"}, {"gradient_accumulation_steps": 2}, {"top_entropy_quantile": 0.5},
         {"use_adaptive_entropy": True}, {"num_train_epochs": 1}, {"use_bias_correction_kl": True}, {"weights": "each"},
         {"num_generations": 0}, {"num_iterations": 3}, {"max_steps": -1}, {"eval_split": "train"},
         {"per_device_train_batch_size": 12, "num_generations": 8}, {"pad_to_multiple_of": 64},

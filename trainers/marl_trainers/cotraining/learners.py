@@ -116,7 +116,8 @@ class _Adapter:
         self._last_rollout = batch.number  # a checkpoint's weights hold no later batch, and take no earlier one
         metrics = {"queue/rollout": batch.number, "queue/depth": depth, "queue/lag": number - batch.version}
         metrics |= {f"queue/dropped_{why}": count for why, count in dropped.items()}
-        examples = assign_credit(pickle.loads(batch.groups), self._run.request.algorithm)
+        algorithm, masked = self._run.request.algorithm, self._run.plan.update.mask_truncated_completions
+        examples = assign_credit(pickle.loads(batch.groups), algorithm, drop_cut_off=masked)
         return Rollout((), examples, {**metrics, "time/idle": self._idle})
 
     def save(self, checkpoint: Path) -> Mapping[str, Any]:

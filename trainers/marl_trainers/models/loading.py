@@ -84,12 +84,12 @@ def _load(spec: Any, tokenizer: Any, warmed: bool, options: Mapping[str, Any]) -
     if not isinstance(spec, str):
         if tokenizer is None:
             raise UsageError("pass the model's tokenizer as processing_class")
-        return Base(spec, tokenizer, [])
+        return Base(spec, tokenizer, [], source=spec.name_or_path if getattr(spec, "is_quantized", False) else None)
     model, published_tokenizer = load_model(spec, **options)
     source = str(Path(spec).expanduser().resolve()) if Path(spec).expanduser().is_dir() else spec
     # A run may be trained further, and its weights then change.
     as_published = not warmed and tokenizer is None and options.keys() <= {"trust_remote_code"}
-    if not as_published:
+    if not as_published and not getattr(model, "is_quantized", False):  # packed weights cannot be copied plainly
         return Base(model, tokenizer or published_tokenizer, [], warmed=warmed)
     mark = base_mark(source, getattr(model.config, "_commit_hash", None))
-    return Base(model, published_tokenizer, [], source=source, mark=mark)
+    return Base(model, tokenizer or published_tokenizer, [], source=source, mark=mark)

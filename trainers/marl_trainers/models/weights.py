@@ -24,6 +24,8 @@ class Weights:
             raise UsageError("pass the base model and a peft_config, or merge the adapter first")
         if getattr(peft_config, "is_prompt_learning", False):
             raise UsageError("prompt-learning adapters are not supported; use one that changes weights, such as LoRA")
+        if getattr(model, "is_quantized", False) and peft_config is None:
+            raise UsageError("quantised weights cannot be trained themselves; set weights=lora")
         self.base, self.dtype = model, dtype
         self.adapters: dict[str, str] = {}
         """The name of each role's adapter."""

@@ -1,6 +1,7 @@
 """From a request to a run that is ready to begin: its tasks, its plan and its players."""
 
 import logging
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
@@ -31,6 +32,7 @@ from marl_trainers.settings.request import FROZEN, TRAIN, Request, storable
 from marl_trainers.settings.resolve import Lengths, ModelFacts, teacher_for, with_defaults, with_presets
 
 logger = logging.getLogger("marl_trainers")
+_THINKING = re.compile(r"think\w*\|?[>\]]|enable_thinking|reasoning_(content|effort)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +96,7 @@ def set_up(
         parameters=max(base.model.num_parameters() for base in bases),
         warmed=all(base.warmed for base in bases),
         is_nano=all(base.is_nano for base in bases),
+        thinks=any(_THINKING.search(str(base.tokenizer.chat_template)) for base in bases),
         lengths=measure if teacher.has_teacher(holdout.train) else None,
     )
     args = with_presets(args, request, facts)
@@ -127,7 +130,12 @@ def _stored_nano(prepared: Sequence[RunFolder], role: str) -> tuple[Any, Any] | 
     """A start that is ready has the tokenizer that the teacher would be played for."""
     team = find_team(str(prepared[0].start)) if prepared else None
     member = team.members.get(role) if team else None
-    return load_model(team.locate(member.model)) if team and member and member.model else None
+    if not (team and member and member.model):
+        return None
+    model, tokenizer = load_model(team.locate(member.model))
+    for parameter in model.parameters():  # mapped from a file, they are aligned otherwise, and products round otherwise
+        parameter.data = parameter.data.clone()
+    return model, tokenizer
 
 
 def _precision(args: MultiAgentGRPOConfig) -> torch.dtype:

@@ -72,7 +72,7 @@ def nano_cache(roster: Roster, start: Part) -> Path:
     played = islice(teacher.demonstrations(env, start.warm_start_teacher, base.roles, start.seed), _KEYED_EPISODES)
     parts = [
         (settings, start.seed, base.roles, roster.dtype, roster.local[base.roles[0]].context_length, len(env.tasks)),
-        start.data_digest,
+        (start.data_digest, bool(roster.weights.adapters)),  # with adapters, the roles take separate passes
         [(episode.instructions, episode.events) for episode in played],
         sorted(base.tokenizer.get_vocab().items()),
         [inspect.getsource(nano), Path(__file__).read_bytes()],

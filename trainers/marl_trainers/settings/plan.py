@@ -20,10 +20,10 @@ _TABLE = {
         router_aux_loss_coef disable_dropout cast_lm_head_to_fp32 num_generations_eval ds3_gather_for_generation
         pad_to_multiple_of top_p top_k min_p generation_kwargs repetition_penalty cache_implementation *vllm*
         importance_sampling_level reward_weights multi_objective_aggregation scale_rewards
-        mask_truncated_completions sync_ref_model ref_model_* top_entropy_quantile use_adaptive_entropy entropy_coef_* entropy_target
+        sync_ref_model ref_model_* top_entropy_quantile use_adaptive_entropy entropy_coef_* entropy_target
         max_tool_calling_iterations
-        off_policy_mask_threshold use_bias_correction_kl log_completions* log_multimodal num_completions_to_print
-        log_unique_prompts *transformers_*""",
+        off_policy_mask_threshold use_bias_correction_kl log_completions_hub_repo log_multimodal
+        *transformers_*""",
     "start": """
         env_id revision options unstored data_digest model base_mark policies seed model_init_kwargs trust_remote_code
         weights lora_rank memory memory_kwargs temperature max_completion_length chat_template_kwargs context_length
@@ -33,7 +33,8 @@ _TABLE = {
         num_generations shuffle_dataset processes pool_*""",
     "update": """
         algorithm algorithm_kwargs learning_rate lr_scheduler_* warmup_steps optim* adam_* weight_decay max_grad_norm
-        beta delta epsilon epsilon_high num_iterations importance_cap fsdp loss_type sapo_* vespo_* entropy_coef""",
+        beta delta epsilon epsilon_high num_iterations importance_cap fsdp loss_type sapo_* vespo_* entropy_coef
+        mask_truncated_completions""",
     "scoring": "eval_data eval_episodes eval_samples eval_split score_base",
     "place": """
         output_dir run_name project report_to trackio_* hub_* disable_tqdm log_* logging_* save_* eval_* do_* debug
@@ -41,7 +42,7 @@ _TABLE = {
         rollout_server server_kwargs ray_* ddp_* local_rank accelerator_config dataloader_* enable_jit_checkpoint
         average_tokens_across_devices liger_kernel_config prediction_loss_only include_for_metrics greater_is_better
         restore_callback_states_from_checkpoint remove_unused_columns label_names length_column_name
-        skip_memory_metrics""",
+        skip_memory_metrics num_completions_to_print""",
 }
 
 

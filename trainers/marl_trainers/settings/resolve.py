@@ -38,7 +38,7 @@ ENDLESS = 10**6
 _ADAPTER_RATE = 5
 _RECALL_SHARE = 0.25
 _SERVER_CAP = 2.0
-_LONG_EPISODE, _MOVE_LIMIT = 128, 512  # tokens
+_LONG_EPISODE, _MOVE_LIMIT, _THINKING_LIMIT = 128, 512, 4096  # tokens
 
 
 class Lengths(TypedDict):
@@ -57,6 +57,8 @@ class ModelFacts:
     """Of the largest."""
     warmed: bool
     is_nano: bool
+    thinks: bool
+    """Whether a chat template has a place for thinking."""
     lengths: Callable[[str], Lengths] | None
     """Plays the named teacher, so it is called only for a setting that depends on it. `None` if the game has no teacher."""
 
@@ -136,7 +138,10 @@ def with_presets(args: MultiAgentGRPOConfig, request: Request, models: ModelFact
     if args.rollout_server:
         preset["importance_cap"] = _SERVER_CAP
     chosen = {name: value for name, value in preset.items() if getattr(args, name) is None}
-    if args.max_completion_length is None:
+    thinks = models.thinks and (args.chat_template_kwargs or {}).get("enable_thinking", True)
+    if args.max_completion_length is None and thinks and not chosen.get("warm_start_steps", args.warm_start_steps):
+        chosen["max_completion_length"] = _THINKING_LIMIT
+    elif args.max_completion_length is None:
         moves = models.lengths(teacher)["moves"] if models.lengths and size != "large" else {}
         limits = {role: longest + longest // 4 + 4 for role, longest in moves.items()}
         chosen["max_completion_length"] = max(limits.values(), default=_MOVE_LIMIT)

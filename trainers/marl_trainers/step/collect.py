@@ -80,6 +80,7 @@ class Experience:
     def __init__(self, algorithm: Algorithm, roster: Roster, plan: Plan, server: RolloutServer | None = None) -> None:
         self._algorithm, self._roster, self._server = algorithm, roster, server
         self._rollouts, self._seed, self._reuses = plan.rollouts, plan.start.seed, plan.update.num_iterations
+        self._drop_cut_off = plan.update.mask_truncated_completions
         self.signals = copy.deepcopy(dict(algorithm.signals))
         self.generated_tokens = self._tasks_played = 0
         self._pool, self._attempts = Pool(roster, plan.rollouts, plan.start.seed), ATTEMPTS
@@ -122,7 +123,7 @@ class Experience:
         with ranks.together():
             my_groups = measured(my_groups, self.signals, models)
         groups = _pooled(Played([], my_groups, [])).groups
-        examples = assign_credit(groups, self._algorithm)
+        examples = assign_credit(groups, self._algorithm, drop_cut_off=self._drop_cut_off)
 
         metrics = rollout_metrics(*played) | signal_metrics(groups)
         self.generated_tokens += int(metrics["generated_tokens"])

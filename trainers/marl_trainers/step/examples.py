@@ -44,11 +44,14 @@ def _per_turn(part: Callable[[Group], ArrayLike], group: Group, name: str) -> np
     return values
 
 
-def assign_credit(groups: Sequence[Group], algorithm: Algorithm) -> list[Example]:
-    """The trained turns of `groups`, with the `algorithm`'s advantages and weights that sum to 1 over all roles."""
+def assign_credit(groups: Sequence[Group], algorithm: Algorithm, *, drop_cut_off: bool = False) -> list[Example]:
+    """The trained turns of `groups`, with the `algorithm`'s advantages and weights that sum to 1 over all roles.
+
+    With `drop_cut_off`, moves that reached the limit on their length are left out.
+    """
     found = []
     for group in groups:
-        judged = {turn.id for turn in group.judged}
+        judged = {turn.id for turn in group.judged if not (drop_cut_off and turn.finish_reason == "length")}
         if judged:
             advantages = _per_turn(algorithm.credit, group, "credit").tolist()
             weights = _per_turn(algorithm.weighting, group, "weighting").tolist()

@@ -1,6 +1,5 @@
 """The RL loop: examples from a source, their gradient, and a step of TRL's optimiser, with logs and checkpoints."""
 
-import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -26,12 +25,10 @@ from marl_trainers.settings.config import MultiAgentGRPOConfig
 from marl_trainers.settings.plan import Plan
 from marl_trainers.step.collect import Rollout, Source
 from marl_trainers.step.examples import Example
-from marl_trainers.step.metrics import progress_note
+from marl_trainers.step.metrics import Warnings, progress_note
 from marl_trainers.step.tracking import open_wandb_run
 from marl_trainers.step.trl_bridge import TRLBridge
 from marl_trainers.step.update import Update
-
-logger = logging.getLogger("marl_trainers")
 
 
 class RLLoop(TRLBridge):
@@ -59,7 +56,8 @@ class RLLoop(TRLBridge):
         self._folder = RunFolder(plan.place.output_dir)
         self._examples: list[Example] = []
         self._advance: Advance = lambda *_: None
-        self._warned_of_ties, self._tokens_checked = False, 0
+        self._tokens_checked = 0
+        self._warnings = Warnings()
         rates = {role: plan.start.roles.get(role, {}).get("learning_rate") for role in roster.trained}
         self._rates = [(roster.weights.of(r).parameters_of(r), rate) for r, rate in rates.items() if rate is not None]
         self.add_callback(_AfterStep(self._after_step))
@@ -130,22 +128,17 @@ class RLLoop(TRLBridge):
             control.should_log, control.should_evaluate = True, place.eval_strategy != "no"
 
     def _report(self, rollout: Rollout) -> None:
-        """Warn of a step that teaches nothing, store one group with its advantages, and move the progress bar."""
+        """Warn of a step that teaches little, store one group with its advantages, and move the progress bar."""
         metrics, step = rollout.metrics, self.state.global_step + 1
         advantages = {example.turn.id: example.advantage for example in rollout.examples}
-        if not any(advantages.values()) and metrics.get("tied_groups", 1) == 1 and not self._warned_of_ties:
-            self._warned_of_ties = True
-            logger.warning(
-                "step %d has nothing to learn from: in every group, all episodes earned the same. If they all fail, "
-                "try a lower level or a longer warm start; if they all succeed, a higher level; "
-                "or raise num_generations",
-                step,
-            )
+        self._warnings.check(step, metrics, any(advantages.values()))
         stored = []
         for episode in rollout.groups[0].episodes if rollout.groups else ():
             turns = tuple(replace(turn, advantage=advantages.get(turn.id)) for turn in episode.turns)
             stored.append(replace(episode, turns=turns, labels={"phase": "rl", "step": step}))
         write_episodes(self._folder.episodes, stored)
+        if self.plan.place.log_completions:
+            self.show_turns(stored)
         by_tokens = self.plan.rollouts.max_generated_tokens is not None
         done = metrics["generated_tokens"] if by_tokens else self.plan.update.num_iterations
         self._advance(int(done), progress_note(metrics))

@@ -1,5 +1,6 @@
 """What a step's episodes say about each role."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from math import isnan
@@ -9,6 +10,35 @@ from marl_agents import Episode, Group
 from marl_agents.rollouts import OVERFLOW
 from marl_envs.core.state import role_of
 from marl_trainers.credit import tied
+
+logger = logging.getLogger("marl_trainers")
+_MANY_CUT_OFF = 0.25
+
+
+class Warnings:
+    """Says once in a run why its steps teach little."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def check(self, step: int, metrics: Mapping[str, float], has_advantages: bool) -> None:
+        """Look at the `metrics` of a `step`, and at whether any of its turns `has_advantages`."""
+        if not has_advantages and metrics.get("tied_groups", 1) == 1:
+            self._once(
+                "ties",
+                f"step {step} has nothing to learn from: in every group, all episodes earned the same. If they all "
+                "fail, try a lower level or a longer warm start; if they all succeed, a higher level; "
+                "or raise num_generations",
+            )
+        for name, share in metrics.items():
+            if name.endswith("/cut_off") and share > _MANY_CUT_OFF:
+                role = name.removesuffix("/cut_off")
+                self._once(name, f"in step {step}, {share:.0%} of {role}'s moves were cut off by max_completion_length")
+
+    def _once(self, kind: str, message: str) -> None:
+        if kind not in self._said:
+            self._said.add(kind)
+            logger.warning("%s", message)
 
 
 def rollout_metrics(

@@ -18,6 +18,7 @@ from transformers import PrinterCallback, ProgressCallback, Trainer
 from trl import GRPOTrainer
 from trl.trainer.utils import disable_dropout_in_model
 
+from marl_agents import Episode
 from marl_trainers.distributed import ranks
 from marl_trainers.distributed.sharding import Shards
 from marl_trainers.losses import Tokens
@@ -84,6 +85,14 @@ class TRLBridge(GRPOTrainer):
         """Add values to the next log entry, which also goes to every `report_to`."""
         for name, value in metrics.items():
             self._metrics["train"][name].append(float(value))
+
+    def show_turns(self, episodes: Sequence[Episode]) -> None:
+        """Give `log_completions` the turns of `episodes` that have an advantage."""
+        shown = [(episode, turn) for episode in episodes for turn in episode.turns if turn.advantage is not None]
+        self._logs["prompt"] = [list(episode.view(turn)) for episode, turn in shown]
+        self._logs["completion"] = [turn.text for _, turn in shown]
+        self._logs["rewards"] = {"return": [episode.total(turn.agent) for episode, turn in shown]}
+        self._logs["advantages"] = [turn.advantage for _, turn in shown]
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         """Every process logs the means over all of them."""
