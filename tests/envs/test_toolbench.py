@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from jsonschema import Draft202012Validator
 
-from marl_envs import check_env, make
+from marl_envs import DataError, check_env, make
 from marl_envs.core.moves import format_call
 from marl_envs.data.tasks import TaskList
 from marl_envs.toolbench import bfcl
@@ -190,6 +190,12 @@ def test_xlam_loads_and_skips_a_record_that_contradicts_itself():
     ]
     wins = [played(env, format_call("add", gold | more), DECLINE).result.success for more in ({}, {"n": 1}, {"n": 2})]
     assert wins == [True, True, False] and make("assistant_team-v0", data=rows).tasks[0].kind == "tools"
+
+
+def test_a_record_with_a_part_that_would_be_dropped_is_refused_by_name():
+    record = {"question": "When?", "context": "It is in Oslo.", "tools": [{"name": "clock"}], "calls": []}
+    with pytest.raises(DataError, match="'context' is part of the task"):
+        make(ID, data=[record])
 
 
 def test_the_caller_of_a_loaded_query_reads_it_and_knows_its_moves():

@@ -147,7 +147,7 @@ def reasons(message: str) -> set[str]:
             if reason == OUT_OF_STOCK:
                 is_said = not _NOT_AN_ITEM.search(before)
             else:
-                is_said = reason == NOT_PENDING or _AS_A_RULE.search(before) or not _UNSAID.search(before)
+                is_said = reason == NOT_PENDING or bool(_AS_A_RULE.search(before)) or not _UNSAID.search(before)
             if is_said:
                 found.add(reason)
     return found

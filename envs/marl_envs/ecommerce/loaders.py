@@ -82,6 +82,7 @@ def load(source: Source, split: str, store_file: str | os.PathLike[str] | None) 
     needs_yes = bool(policy and _ASKS_FOR_A_YES.search(rules))
 
     def read(record: Record) -> Visit:
+        record.refuse_unread()
         if "user_scenario" not in record.fields:
             return replace(_own(record, store, rules), needs_yes=needs_yes)
         with record.layout("tau2-bench"):

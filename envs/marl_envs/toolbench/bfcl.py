@@ -66,7 +66,7 @@ def read(record: Record, answers: Mapping[str, Record]) -> Query:
     )
     if not tools:
         raise Unusable("no functions")
-    if not all(isinstance(text, str) for tool in tools for text in (tool.name, tool.description)):
+    if not all(tool.name and isinstance(tool.name, str) and isinstance(tool.description, str) for tool in tools):
         raise record.error("each item of 'function' must have a name and a description that are text")
     task = query(question, category, tools, _expected(answers[id]) if id in answers else ())
     wants_any = "irrelevance" not in category and id not in answers

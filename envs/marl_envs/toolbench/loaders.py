@@ -46,6 +46,7 @@ def load(source: Source, split: str, responses: str | os.PathLike[str] | None) -
         return {bfcl.row_of(answer): answer for answer in found}
 
     def read(record: Record) -> Query:
+        record.refuse_unread()
         if "api_list" in record.fields:
             with record.layout("ToolBench"):
                 return _query(record, pool, recorded)
@@ -91,6 +92,8 @@ def _apis(record: Record) -> list[Api]:
 
 
 def _identity(api: Api) -> tuple[str, str]:
+    if not isinstance(api["tool_name"], str) or not isinstance(api["api_name"], str):
+        raise TypeError("an API's tool_name and api_name must be text")
     return api["tool_name"], api["api_name"]
 
 

@@ -68,9 +68,9 @@ def values_in(query: str, tools: Sequence[Tool]) -> list[Value]:
         text = match[kind].strip(" ,.")
         if kind == "quoted" and (inner := _VALUE.fullmatch(text)) and inner.lastgroup in ("url", "email"):
             kind = inner.lastgroup
-        names_an_api = re.match(r"\W*(?:api|tool|endpoint)", query[match.end() :][:20], re.IGNORECASE)
+        names_an_api = re.match(r"\W*(?:api|tool|endpoint)", query[match.end() : match.end() + 20], re.IGNORECASE)
         if not names_an_api and not set(words(text)) <= named and not re.search(r"\b(?:API|ID|URL)s?\b", text):
-            before = [word for word in words(query[: match.start()][-40:]) if word not in _FILLERS]
+            before = [word for word in words(query[max(0, match.start() - 40) : match.start()]) if word not in _FILLERS]
             values.append(Value(text, kind, before[-1] if before else ""))
     return list(dict.fromkeys(values))
 
