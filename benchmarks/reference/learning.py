@@ -9,13 +9,10 @@ import argparse
 import json
 import subprocess
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
-from marl_bench.report.tables import Rate
-from marl_bench.stats import paired_rates
+from marl_trainers.folder import RunFolder
 
 RESULTS = Path(__file__).parents[1] / "results" / "learning.json"
 SMOL = "--model HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -33,12 +30,12 @@ EXPERIMENTS = {
 
 
 def run(name: str, seed: int, runs: Path) -> dict[str, Any]:
-    folder = runs / f"{name}-{seed}"
-    if not (folder / "result.json").exists():
-        command = ["train", *EXPERIMENTS[name].split(), "--seed", str(seed), "--out", str(folder)]
-        resume = ["--resume"] if (folder / "config.json").exists() else []
+    folder = RunFolder(runs / f"{name}-{seed}")
+    if folder.read_result() is None:
+        command = ["train", *EXPERIMENTS[name].split(), "--seed", str(seed), "--out", str(folder.path)]
+        resume = ["--resume"] if folder.config.exists() else []
         subprocess.run([sys.executable, "-m", "marl_bench", *command, *resume], check=True)
-    result = json.loads((folder / "result.json").read_bytes())
+    result = folder.read_result() or {}
     stages = {
         stage: {key: result[stage][key] for key in ("success", "ci95", "episodes")}
         | {"sampled": result[stage].get("sampled", {}).get("success")}
@@ -46,30 +43,6 @@ def run(name: str, seed: int, runs: Path) -> dict[str, Any]:
         if result[stage]
     }
     return {**stages, "steps": result["steps"], "seconds": result["seconds"]}
-
-
-def cell(scores: dict[str, Any] | None) -> str:
-    if scores is None:
-        return "not scored"
-    low, high = scores["ci95"]
-    return f"{100 * scores['success']:.1f} ({100 * low:.0f}-{100 * high:.0f})"
-
-
-def rows(name: str, seeds: dict[str, Any]) -> Iterator[list[str]]:
-    """A row a seed, and then their means."""
-    gains = [r["final"]["success"] - r["warm_start"]["success"] for r in seeds.values()]
-    for (seed, r), gain in zip(seeds.items(), gains, strict=True):
-        sampled = [f"{100 * r[stage]['sampled']:.1f}" for stage in ("warm_start", "final")]
-        rl = [cell(r["final"]), f"{100 * gain:+.1f}", ", ".join(sampled)] if r["steps"] else ["no RL", "", sampled[0]]
-        yield [name, seed, cell(r.get("base")), cell(r["warm_start"]), *rl]
-    if len(seeds) > 1 and all(r["steps"] for r in seeds.values()):
-        means = [
-            f"{100 * fmean(r[stage]['success'] for r in seeds.values() if stage in r):.1f}"
-            for stage in ("base", "warm_start", "final")
-        ]
-        gained = paired_rates(gains, min(r["final"]["episodes"] for r in seeds.values()))
-        shown = Rate(gained.mean, (gained.low, gained.high), signed=True)
-        yield [f"**{name}**", "mean", *means, f"**{shown.number}** ({shown.interval})", ""]
 
 
 def stored() -> dict[str, dict[str, Any]]:
