@@ -15,6 +15,7 @@ import pytest
 from marl_agents import read_episodes, write_episodes
 from marl_agents.teams import Member, Team
 from marl_bench.cli import main
+from marl_bench.runner.training import make_env
 from marl_envs import make
 from marl_envs.data.holdout import hold_out
 from support import OWN_GAME, ROOT, SMOL, chat_server
@@ -46,6 +47,12 @@ def marl(capsys, monkeypatch, tmp_path):
         return ending.value.code or 0, *capsys.readouterr()
 
     return run
+
+
+def test_train_takes_the_level_of_the_run_that_it_starts_from(marl):
+    stored_team("run", "math_hier-v0", ["solo"], level=2)
+    assert make_env("math_hier-v0", {"model": "run"}).options["level"] == 2
+    assert make_env("math_hier-v0", {"model": "run", "level": 3}).options["level"] == 3
 
 
 def test_list_names_environments_and_algorithms(marl):
@@ -176,6 +183,7 @@ def test_play_has_shortcuts_for_tools_and_answers(marl):
         ("eval math_hier-v0 --policy expert --set temperature=hot", "temperature"),
         ("eval math_hier-v0 --policy expert --env-arg oops", "KEY=VALUE"),
         ("eval math_hier-v0 --policy expert --env-arg id=3", "option 'id'"),
+        ('eval math_hier-v0 --policy expert --set roles={"a":1,"a":2}', "'a' is given twice"),
         ("play math_hier-v0 --as judge", "unknown role 'judge'"),
         ("play math_hier-v0", "input ended"),
         ("train math_hier-v0 --algo ppo", "unknown algorithm 'ppo'"),

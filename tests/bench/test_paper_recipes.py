@@ -4,8 +4,10 @@ import re
 
 import pytest
 
+from marl_agents import read_episodes
 from marl_bench.runner.requests import merged, read_settings, train_flags
 from marl_bench.runner.training import make_trainer
+from marl_trainers.folder import RunFolder
 from support import ROOT, public, small_model
 
 LOCAL = {"minerva": "minerva_math", "olympiad": "olympiadbench"}
@@ -26,5 +28,12 @@ def test_the_recipe_runs_shrunken(path, tokenizer, tmp_path):
     steps = int(request["algo"] != "mrlx")  # test_cotraining.py runs Ray
     trainer = make_trainer(re.search(r"train (\S+-v0)", text)[1], merged(request, changes | {"steps": steps}))
     trainer.train()
-    assert "NOT RUN AT FULL SIZE" in text and trainer.result["steps"] == steps
+    config = RunFolder(changes["out"]).read_config()
+    used = config["args"] | config["args"]["algorithm_kwargs"]
+    kept = {name: value for name, value in request["set"].items() if name not in small}
+    assert kept and {name: used[name] for name in kept} == kept and config["algorithm"] == request["algo"]
+    played = [e for e in read_episodes(changes["out"] / "episodes.jsonl") if e.labels["phase"] == "rl"]
+    assert len(played) == steps * kept["num_generations"] and trainer.result["steps"] == steps
+    assert all(any(turn.advantage is not None for turn in episode.turns) for episode in played)
+    assert "NOT RUN AT FULL SIZE" in text
     assert request.get("eval_data", {"test": None}).keys() <= trainer.result["final"]["sets"].keys()

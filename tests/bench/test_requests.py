@@ -13,8 +13,8 @@ def flags_of(path, text):
     ("name", "text", "cause"),
     [
         ("a.yaml", "beta: 1\nbeta: 2", "line 2: beta is given twice"),
-        ("a.json", '{"beta": 1, "beta": 2}', "beta is given twice"),
-        ("a.json", '{"roles": {"lead": {"temperature": 1, "temperature": 2}}}', "temperature is given twice"),
+        ("a.json", '{"beta": 1, "beta": 2}', "'beta' is given twice"),
+        ("a.json", '{"roles": {"lead": {"temperature": 1, "temperature": 2}}}', "'temperature' is given twice"),
         ("a.toml", "beta = 1\nbeta = 2\n", "line 2"),
         ("a.yaml", "learning-rate: 1\nlearning_rate: 2", "learning_rate is given twice"),
         ("a.yaml", "beta: 1\nset: {beta: 2}", "beta is given twice"),

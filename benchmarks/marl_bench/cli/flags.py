@@ -6,6 +6,7 @@ from typing import Any
 
 from marl_bench.runner.requests import ALL_ROLES, NAMED, merged
 from marl_envs import UsageError
+from marl_envs.data.cells import RepeatedKey, unique_keys
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _TEXT_ONLY = ("prompts", "columns")
@@ -28,7 +29,9 @@ def assignments(items: Iterable[str]) -> dict[str, Any]:
 
 def _value(text: str) -> Any:
     try:
-        return _WORDS[text.lower()] if text.lower() in _WORDS else json.loads(text)
+        return _WORDS[text.lower()] if text.lower() in _WORDS else json.loads(text, object_pairs_hook=unique_keys)
+    except RepeatedKey as error:
+        raise UsageError(f"{text}: {error}") from None
     except (ValueError, RecursionError):
         return text
 

@@ -6,18 +6,18 @@ eval_episodes: 300
 eval_samples: 4
 per_device_train_batch_size: 256
 
-# Where joyagents runs, a quarter of the warm start shows recalled memory, so that all methods can share it.
+# Where joyagents runs, a quarter of the warm start shows recalled memory, so that all methods start alike.
 environments:
   math:
     env: math_hier-v0
     max_generated_tokens: 100000
     warm_start_recall: 0.25
-    methods: [grpo, rema, dr_mamr, joyagents, m_grpo, dr_mas, at_grpo, gigpo, magrpo, solo]
+    methods: [grpo, rema, dr_mamr, joyagents, m_grpo, dr_mas, at_grpo, gigpo, magrpo, rloo, mappo, c3, raft, solo]
   doctor:
     env: doctor_patient-v0
     max_generated_tokens: 40000
     warm_start_recall: 0.25
-    methods: [grpo, rema, dr_mamr, joyagents, dr_mas, at_grpo, gigpo, mrlx, frozen-patient, solo]
+    methods: [grpo, rema, dr_mamr, joyagents, dr_mas, at_grpo, gigpo, rloo, mappo, c3, raft, mrlx, frozen-patient, solo]
   research:
     env: deep_research-v0
     max_generated_tokens: 200000
@@ -47,9 +47,13 @@ methods:
   m_grpo:
   dr_mas:
   gigpo:
+  rloo:
+  mappo:
+  raft:
   # Branching samplers cost more a task, so they take smaller batches.
   joyagents: {per_device_train_batch_size: 120}
   at_grpo: {per_device_train_batch_size: 64}
+  c3: {per_device_train_batch_size: 32}
   magrpo: {per_device_train_batch_size: 128}
   solo: {algo: grpo, solo: true, warm_start_recall: 0}
   mrlx: {warm_start_recall: 0}

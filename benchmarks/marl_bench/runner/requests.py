@@ -12,6 +12,7 @@ from pydantic import BeforeValidator
 
 from marl_agents.settings import converted
 from marl_envs import UsageError
+from marl_envs.data.cells import unique_keys
 from marl_envs.data.files import read_text
 
 Request = Mapping[str, Any]
@@ -68,11 +69,11 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^\d+(\.\d*)?[eE][-+]?\d+$"), list("0123456789"))
 
 
-def _without_repeats(pairs: Iterable[tuple[str, Any]], where: str = "") -> dict[str, Any]:
+def _without_repeats(pairs: Iterable[tuple[str, Any]], where: object) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for name, value in pairs:
         if name in mapping:
-            raise UsageError(f"{where}{name} is given twice")
+            raise UsageError(f"{where}: {name} is given twice")
         mapping[name] = value
     return mapping
 
@@ -84,7 +85,7 @@ def read_settings(path: Path) -> dict[str, Any]:
         if path.suffix.lower() == ".toml":
             content = tomllib.loads(text)
         elif path.suffix.lower() == ".json":
-            content = json.loads(text, object_pairs_hook=_without_repeats)
+            content = json.loads(text, object_pairs_hook=unique_keys)
         else:
             content = yaml.load(text, _Loader) or {}
     except yaml.MarkedYAMLError as error:
@@ -99,14 +100,14 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 def train_flags(settings: Mapping[str, Any], where: object) -> dict[str, Any]:
     """The flags of `marl train` by name. Any other key is a trainer or algorithm setting, as if under `set`."""
-    content = _without_repeats(((key.replace("-", "_"), value) for key, value in settings.items()), f"{where}: ")
+    content = _without_repeats(((key.replace("-", "_"), value) for key, value in settings.items()), where)
     sets = content.get("eval_data")
     if isinstance(sets, str | list):
         content["eval_data"] = named_sets([sets] if isinstance(sets, str) else map(str, sets))
     given = [name for name in _FLAGS if content.get(name) is not None]
     flags = {name: converted(f"{where}: {name}", content[name], _FLAGS[name]) for name in given}
     others = [(name, value) for name, value in content.items() if name not in _FLAGS]
-    flags["set"] = _without_repeats([*others, *flags.get("set", {}).items()], f"{where}: ")
+    flags["set"] = _without_repeats([*others, *flags.get("set", {}).items()], where)
     for flag, (section, name) in _SYNONYMS.items():
         if flag in flags and name in flags.get(section, {}):
             raise UsageError(f"{where}: {flag} is given twice, the second time as {section}.{name}")
