@@ -24,7 +24,7 @@ def _dataset(rows: Iterable[dict[str, Any]]) -> Any:
 
 
 def task_dataset(env: GameEnv, count: int | None = None) -> Any:
-    """A row a task: `task_id` for `reset`, `kind`, the first mover's `agent` and `prompt`, and the gold `answer`."""
+    """A row per task: `task_id` for `reset`, `kind`, the first mover's `agent` and `prompt`, and the gold `answer`."""
     return _dataset(
         {
             "task_id": start.game_state.task.id,
