@@ -123,7 +123,7 @@ def test_a_fact_that_gives_the_diagnosis_by_another_name_is_left_out():
 
 
 @pytest.mark.parametrize(
-    "options", [["Asthma", "Tuberculosis"], "Asthma; Tuberculosis", {"A": "Asthma", "B": "Tuberculosis"}]
+    "options", [["Asthma", "Tuberculosis"], "A) Asthma; B) Tuberculosis", {"B": "Tuberculosis", "A": "Asthma"}]
 )
 @pytest.mark.parametrize("level", [0, 1])
 def test_options_are_shown_and_chosen_by_letter_or_name(options, level):

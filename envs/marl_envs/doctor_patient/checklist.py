@@ -136,7 +136,9 @@ class _Index:
         foreign = [word for word in content_words(text) if gist(word) & (asked - known)]
         if len(asked) <= _SHORT and any(map(_NARROWING.fullmatch, foreign)):
             return False
-        if len(asked) <= _SHORT and any(gist(clause).isdisjoint(known) for clause in _clauses(text)):
+        if any(
+            gist(clause).isdisjoint(known) and self._asked(clause) not in (None, finding) for clause in _clauses(text)
+        ):
             return False
         other = foreign[_SHORT:] + [word for word in foreign[:_SHORT] if not self._has_like(finding, word)]
         if other:

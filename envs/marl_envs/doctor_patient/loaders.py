@@ -68,7 +68,7 @@ def load(source: Source, split: str) -> TaskList:
 def _mediq(record: Record) -> Case:
     if not _ASKS_DIAGNOSIS.search(record.text("question")):
         raise Unusable("a question that asks for no diagnosis")
-    options = {key: record.as_text(text, "options") for key, text in record.nested("options", dict).items()}
+    options = _keyed_options(record)
     texts = [re.sub(r"^\d+\.\s*", "", fact) for fact in record.texts("facts")]
     # Where `answer` and the keyed option differ, the option is what MediQ scores.
     complaint, diagnosis = "".join(record.texts("context")[:1]), options[record.text("answer_idx")]
@@ -152,6 +152,7 @@ def _mtmeddialog(record: Record) -> Case:
 
 
 def _own(record: Record) -> Case:
+    record.refuse_unread("options")
     complaint, texts = record.text("complaint"), record.texts("facts")
     budget = record.text("budget", default="") or str(DEFAULT_BUDGET)
     if not (len(budget) < 20 and (number := plain_number(budget)) and number.value in range(1, MAX_BUDGET + 1)):
@@ -172,5 +173,10 @@ def _own_options(record: Record) -> list[str]:
     """A list, one text with `;` or `|` between the options, or an object from letters to options."""
     given = record.get("options", default=None)
     if isinstance(given, Mapping) or (isinstance(given, str) and given.lstrip().startswith("{")):
-        return [record.as_text(text, "options") for text in record.nested("options", dict).values()]
-    return record.parts("options")
+        return list(_keyed_options(record).values())
+    return [re.sub(r"^\(?[A-Z]\) ", "", option) for option in record.parts("options")]
+
+
+def _keyed_options(record: Record) -> dict[str, str]:
+    """In the order of their letters, whatever order the file has them in."""
+    return {key: record.as_text(text, "options") for key, text in sorted(record.nested("options", dict).items())}
