@@ -15,29 +15,34 @@ TOLD_AT_ONCE = 2
 """How many findings an open question draws."""
 OPEN_SECTIONS = ("symptoms", "history", "family", "medication")
 _ABSENT_SECTIONS = ("onset", "recurrence", "vitals", "examination", "tests", "imaging")
-# The cosine needed to bear on a finding, to ask for it in its own words or with a few others, and to ask for a section.
-_NEAR, _OWN_WORDS, _OTHER_WORDS, _SECTION = 0.5, 0.55, 0.72, 0.65
+_NEAR, _OWN_WORDS, _SECTION = 0.5, 0.55, 0.65
+"""The cosine needed to bear on a finding, to ask for it in its own words, and to ask for a section."""
+_FEW, _MANY = 0.4, 0.5
+_FEW_OTHERS, _MANY_OTHERS = 0.68, 0.76
+"""The cosine needed when those shares of a question's words are not the finding's."""
 _WHOLE = 0.82
 """The cosine needed by a question that leaves out much of every wording."""
 _SAME_WORD = 0.75
 """The cosine at which two words are taken for one."""
 _SHARED_WORDS = 0.15
-"""What the F1 of two wordings' concepts adds to their cosine."""
-_MOST_OTHER, _LEAST_ASKED = 0.4, 0.5
-"""The share of a question that may be other words, and the share of a wording that it must have."""
-_CANDIDATES, _MARGIN = 4, 0.1
+"""What the F1 of two wordings' concepts adds to their cosine. It counts twice when they are the same."""
+_LEAST_ASKED = 0.5
+"""The share of a wording that a question must have."""
+_CANDIDATES, _MARGIN = 8, 0.1
 _CLAUSE_END = re.compile(r"[,;/&]|\b(?:and|or|also|plus)\b")
 _RELATIVE = re.compile(rf"\b(?:{sections.RELATIVE}|wife|husband|son\b|daughter)")
 _DENIAL = re.compile(
     r"(?:(?:so|and),? )?(?:no|not|never|\w+n't|you (?:\w+ (?:no|not|never)|\w+n't|never))\b|.* true .*(?:not|n't)"
 )
 """To "No fever?", yes and no are both unclear."""
+_FOLLOW_UP = re.compile(r"(?:is|are|was|were|does|do|did|has|have) the (?P<subject>\w+)")
+"""In "Is the cough wet?" the cough is taken for granted, so the other words are the question."""
 _GRADED = re.compile(r"\b(?:heavy|severe|chronic|very|defect)\b")
 # Words that narrow or reverse a question of up to `_SHORT` concepts, while they hardly move its vector.
 _SHORT = 5
 _NARROWING = re.compile(
-    r"\d+|five|ten|left|right|only|worse|better|reliev\w*|help\w*|stop\w*|low|under\w+|increas\w+|normal|dry|morning"
-    r"|evening|night|go"
+    r"\d+|two|three|five|ten|left|right|only|worse|better|reliev\w*|help\w*|stop\w*|low|under\w+|increas\w+|normal"
+    r"|dry|morning|evening|night"
 )
 
 
@@ -114,7 +119,7 @@ class _Index:
         scores = {}
         for finding in np.argsort(-cosines, kind="stable")[:_CANDIDATES].tolist():
             shared = max((overlap(asked, form)[1] for form in self._forms[finding]), default=0)
-            scores[finding] = cosines[finding] + _SHARED_WORDS * shared
+            scores[finding] = cosines[finding] + _SHARED_WORDS * (shared + (shared == 1))
         ranked = sorted(scores, key=lambda finding: -scores[finding])
         return [finding for finding in ranked if scores[finding] >= scores[ranked[0]] - _MARGIN]
 
@@ -141,8 +146,11 @@ class _Index:
         ):
             return False
         other = foreign[_SHORT:] + [word for word in foreign[:_SHORT] if not self._has_like(finding, word)]
+        if other and (follow_up := _FOLLOW_UP.match(text)) and gist(follow_up["subject"]) & known:
+            return False
         if other:
-            return cosine >= max(_OTHER_WORDS, cosines.max()) and len(other) <= _MOST_OTHER * len(asked)
+            share = len(other) / len(asked)
+            return cosine >= max(_FEW_OTHERS if share <= _FEW else _MANY_OTHERS, cosines.max()) and share <= _MANY
         # Nor may the question be the wider one: "Do you drink?" is not "Do you drink heavily?".
         least = 1 if len(asked) == 1 or _GRADED.search(name) else _LEAST_ASKED
         whole = any(len(asked & form) >= least * len(form) for form in self._forms[finding])

@@ -31,7 +31,7 @@ E_210: vomiting of blood | blood in your vomit | vomit that looks like coffee gr
 E_140: black stools | dark, tarry bowel movements | melena
 E_51: diarrhea | loose or watery stools | more frequent bowel movements | runny poo | the runs
 E_75: choking feeling | feeling suffocated or smothered | a sense of being choked
-E_89: fatigue | feeling tired all the time | waking up unrefreshed | exhausted or low on energy
+E_89: fatigue | feeling tired all the time | waking up unrefreshed | exhausted or low on energy | worn out
 E_114: irritability | mood swings | short-tempered, grumpy, moody or easily annoyed | mood changes
 E_82: near fainting | feeling you might pass out | so dizzy that you nearly faint | feeling faint
 E_148: nausea | feeling sick to your stomach | queasy or about to throw up | the urge to vomit | nausea or vomiting
@@ -47,7 +47,7 @@ E_33: relief on leaning forward | does bending forward ease the pain | pain bett
 E_218: worsening with exertion | worse with exercise and better with rest | does exerting yourself bring it on \
 | does resting relieve the symptoms
 E_93: numb feet | pins and needles in your feet or toes | tingling feet
-E_66: shortness of breath | trouble breathing | hard to catch your breath | struggling to get enough air
+E_66: shortness of breath | trouble breathing | breathless | hard to catch your breath | struggling to get enough air
 E_163: vaginal discharge | unusual fluid from the vagina
 E_30: bloating | a swollen or distended belly | stomach feels blown up
 E_127: watery eyes | eyes tearing or streaming | eyes watering a lot
@@ -71,7 +71,8 @@ E_9: swollen glands | enlarged or tender lymph nodes | lumps in your neck, armpi
 E_76: dizziness | feeling a bit lightheaded | mildly woozy or unsteady
 E_102: visit for blood pressure | are you here today because of high blood pressure \
 | did a high blood pressure reading bring you in
-E_65: trouble swallowing | food getting stuck in your throat | does it hurt to swallow | dysphagia
+E_65: trouble swallowing | food getting stuck in your throat | does it hurt to swallow | dysphagia \
+| hard to get food down
 E_74: red eyes | bloodshot or pink eyes
 E_205: locked jaw | trouble opening your mouth wide | does it hurt to open your mouth
 E_63: trouble speaking | slurred speech | hard to pronounce or get words out
@@ -87,8 +88,8 @@ E_172: drooping eyelids | trouble keeping your eyes open | heavy eyelids that ar
 E_84: weakness of both arms or legs | are both legs weak | are both arms weak | limbs weak on both sides
 E_90: weakness that grows with tiredness | muscles weaker when tired or stressed | weakness worse as the day goes on
 E_211: repeated vomiting | been throwing up | vomited more than once | retching again and again
-E_166: vomiting after coughing | does coughing make you throw up | cough so hard that you vomit
-E_112: wheeze on breathing in | noisy breathing after coughing | wheezing when you inhale
+E_166: vomiting after coughing | does coughing make you throw up | cough until you are sick
+E_112: wheeze on breathing in | a wheeze as you breathe in | noisy breathing after coughing | wheezing when you inhale
 E_178: unusual bleeding or bruising | bruising easily | bleeding more easily than normal | unexplained bruises
 E_152: swelling site | where is the swelling | which part is swollen | swollen legs, ankles or feet \
 | swollen face or lips
@@ -126,7 +127,8 @@ E_193: muscle spasms | muscles twitching, cramping or clenching | involuntary mu
 E_168: protruding tongue | does your tongue stick out on its own | trouble controlling your tongue
 E_180: uncontrolled eye movements | eyes rolling or moving on their own | trouble controlling where you look
 E_67: waking short of breath | wake up at night gasping for air | choking that wakes you from sleep
-E_78: heavy drinking | excessive drinking | alcohol abuse | alcoholic or dependent on alcohol | a drinking problem
+E_78: heavy drinking | drink heavily | excessive drinking | alcohol abuse | alcoholic or dependent on alcohol \
+| a drinking problem
 E_146: new blood thinners | on apixaban, rivaroxaban or dabigatran | taking an anticoagulant
 E_171: detached feeling | feeling unreal or outside your body | disconnected from yourself or the world
 E_111: fear of dying | thought you were going to die | a sense of impending doom
@@ -169,7 +171,8 @@ E_2: HIV infection | HIV positive | living with HIV or AIDS
 E_227: weak immune system | immunocompromised | immunity suppressed or weakened
 E_61: drug injection | do you inject drugs | IV drug use | shoot up with needles
 E_47: Crohn's disease or colitis | inflammatory bowel disease | IBD | ulcerative colitis | Crohn's
-E_27: past sexual infection | an STI or STD | chlamydia, gonorrhea or syphilis | a sexually transmitted disease
+E_27: past sexual infection | an STI, STD or venereal disease | chlamydia, gonorrhea or syphilis \
+| a sexually transmitted disease
 E_143: regular exercise | work out several times a week | physically active most days
 E_191: past smoking | did you use to smoke | an ex-smoker | quit or given up smoking
 E_208: underweight | too thin for your height | a low BMI
@@ -223,7 +226,7 @@ E_15: recent antipsychotics | started haloperidol, risperidone or another neurol
 E_147: recent sedative injection | given a shot or drip in hospital for nausea or agitation
 E_137: lymph node removal | had lymph nodes or glands taken out
 E_149: calcium blocker use | on amlodipine, diltiazem or verapamil
-E_197: protein-losing kidneys | nephrotic syndrome | kidneys that leak protein | protein in your urine
+E_197: protein-losing kidneys | nephrotic syndrome | kidneys that lose protein | protein in your urine
 E_3: past pericarditis | inflammation of the sac or lining around the heart
 E_29: mental illness in the family | a relative with a psychiatric disorder or mental health problems
 E_225: early heart disease in the family | a relative with heart problems at a young age \

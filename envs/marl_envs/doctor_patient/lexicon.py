@@ -75,17 +75,19 @@ anxiety anxious
 
 _phrases = [(re.compile(pattern), replacement) for pattern, replacement in _PHRASES]
 _SMALL_TALK = re.compile(
-    r"\b(?:(?:last|past) (?:few|couple of) (?:days|weeks)|right now|than (?:usual|normal)"
+    r"\b(?:(?:last|past) (?:few|couple of) (?:days|weeks)|as well|right now|than (?:usual|normal)"
     r"|more(?! than (?!usual|normal))|"
     + "|".join(
-        r"""actually already alright another anybody anyone around aware become before bit bother\w* bouts? case chance
-        comes? coming complain\w* condition consider d describe develop\w* diagnos\w+ doctor during episodes?
-        especially even ever far few find form found frequently general given going gone hello hi history just know
-        known last ll lot made makes? may maybe mention\w* might much next normally noticing observed ok okay out over
-        part particular(?:ly)? past perhaps point possib\w+ previous(?:ly)? prior quite rather re really report\w* said
-        say see seen sensations? should show signs? since spells? still such suffered sure symptoms? t tend thanks?
-        then things? think through(?:out)? times? today told turn(?:ed|ing)? type undergo\w* up (?:un)?usual(?:ly)?
-        way""".split()
+        r"""(?:un)?usual(?:ly)? actually already alright another anybody anyone around aware basically become
+        before bit bother\w* bouts? case chance comes? coming complain\w* condition consider considerably d
+        describe develop\w* diagnos\w+ doctor during each episodes? especially even ever every far few find
+        form found frequently general generally given going gone hello hi history just know known last
+        little ll lot made makes? may maybe medical mention\w* might moment most much near next normally
+        noticing nowadays observed ok okay out over overall part particular(?:ly)? past perhaps person
+        personally point possib\w+ presently previous(?:ly)? prior quite rather re really receiving
+        report\w* said say see seen sensations? should show signs? since slightly somewhat spells? spen[dt]
+        still such suffered sufferer sure symptoms? t tend thanks? then things? think though through(?:out)?
+        times? today told too truly turn(?:ed|ing)? type undergo\w* up using visited way went whole yet""".split()
     )
     + r")\b"
 )

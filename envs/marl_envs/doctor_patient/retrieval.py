@@ -9,11 +9,12 @@ from marl_envs.doctor_patient import encoder, sections
 from marl_envs.doctor_patient.cases import Case, World
 from marl_envs.doctor_patient.interview import Interview, Topic, wording
 from marl_envs.doctor_patient.lexicon import asks_yes_or_no, concepts, gist, last_sentence, simplify
+from marl_envs.doctor_patient.record_terms import record_terms
 
 TOLD_IF_VAGUE, TOLD_IF_CLEAR = 2, 3
 """The most facts that a question draws. It is clear when a fact scores `_CLEAR`, unless it asks for any symptom."""
 _CLEAR = 0.6
-_ENOUGH, _MARGIN = 0.28, 0.25
+_ENOUGH, _MARGIN = 0.24, 0.25
 """The score that a fact needs, and how far it may be behind the best."""
 _SHARED_WORDS, _IN_SECTION, _ALREADY_TOLD = 0.3, 0.4, 0.15
 """What each adds to a fact's cosine or, for the last, takes from it."""
@@ -47,9 +48,10 @@ def _settles(fact: str, question: str) -> bool:
 
 @lru_cache(maxsize=2**12)
 def _scores(world: World, question: str) -> np.ndarray:
-    """By fact: its cosine, plus shares for the question's words and for the section that is asked for."""
+    """By fact: its cosine with the question or its terms, plus credit for shared words and for its section."""
     vectors, words = _index(world)
-    scores = encoder.similarity(vectors, question)
+    terms = record_terms(question)
+    scores = np.max([encoder.similarity(vectors, text) for text in (question, *terms)], axis=0)
     asked = sorted(gist(question))
     # A word counts for less the more facts have it.
     rarity = {word: 1 / max(1, sum(word in own for own in words)) ** 0.5 for word in asked}

@@ -28,7 +28,8 @@ SECTIONS = {
     ),
     "history": Section(
         "Any medical history? | Do you have any medical conditions? | Have you had any illnesses in the past? "
-        "| Any chronic diseases or other health problems? | What is your past medical history? | Any risk factors?",
+        "| Any chronic diseases or other health problems? | What is your past medical history? | Any risk factors? "
+        "| Are you otherwise well? | Do you have any other diagnoses?",
         r"(?:past|medical) history|(?<!family )(?<!day )(?<!week )(?<!month )(?<!year )history of|diagnosed|healthy"
         r"|(?:serious|chronic|major) (?:illness|medical|disease)|hypertension|diabetes|hyperlipid|asthma|medical prob",
     ),
@@ -39,9 +40,9 @@ SECTIONS = {
     ),
     "course": Section(
         "Is it getting better or worse? | Does anything make it better or worse? | What triggers or relieves it? "
-        "| Is it constant or does it come and go? | Has it changed over time?",
+        "| Is it constant or does it come and go? | Has it changed over time? | Is it growing or spreading?",
         "wors|improv|reliev|aggravat|exacerbat|progress|resolv|constant|intermittent|trigger|better|alleviat|gradual"
-        "|persist|increas(?:ed|ing) in|enlarging|spread|occasional|comes and goes",
+        "|persist|increas(?:ed|ing) in|grow|enlarging|spread|occasional|comes and goes",
     ),
     "recurrence": Section(
         "Has this happened before? | Have you had similar episodes in the past? | Is this the first time?",
@@ -72,7 +73,8 @@ SECTIONS = {
     ),
     "medication": Section(
         "Do you take any medication? | What medicines are you on? | Are you taking any pills or supplements? "
-        "| Have you tried any treatment for it? | Have you started any new drugs?",
+        "| Have you tried any treatment for it? | Have you started any new drugs? "
+        "| Have you taken anything for it? | What have you done about it?",
         r"medicat|medicine|tak(?:es|ing|en)\b|took|prescri|treat(?:ed|ment)|therapy|pill|tablet|cream|ointment|topical"
         r"|antibiotic|supplement|drug history|\w+(?:pril|olol|statin|azole|cillin|mycin|mab|formin|sone|profen|zide)\b",
     ),
@@ -105,6 +107,14 @@ SECTIONS = {
     "travel": Section(
         "Have you travelled recently? | Have you been abroad?",
         "travel|trip|abroad|vacation|returned from|[ie]m+igrat|camping|hiking|flight",
+    ),
+    "contacts": Section(
+        "Has anyone around you been ill? | Have you been near anyone with the same thing?",
+        "contact|expos|daycare|roommate|classmate|cowork|household|members? of|family members|similar (?:sym|les|rash)",
+    ),
+    "cause": Section(
+        "How did it start? | Did anything happen just before it began? | What were you doing at the time?",
+        r"after\b|following|preced|prior to|while|first noticed|initially",
     ),
     "sex": Section("Are you sexually active? | Any new sexual partners?", "sexual|intercourse|condom|partner"),
     "periods": Section("When was your last period? | Are your periods regular?", r"mens|menarche|menopaus|periods"),
