@@ -112,6 +112,8 @@ def test_stand_ins_are_not_trained_and_measurements_are_kept_apart(make_play):
     (begun,) = play(tasks[:1], moves=1)
     assert play.measurements == measured and play.episodes == [begun] and begun.result is None
     assert {(t.text, t.trained) for e in measured for t in e.turns if t.role == "helper"} == {("wrong", False)}
+    for episode in play(tasks, stand_ins={"lead": "expert", "helper": lambda observation: "pass"}):
+        assert episode.total("lead_0") == 2
     with pytest.raises(UsageError, match="reasoner"):
         play(tasks, stand_ins={"reasoner": "idle"})
 
@@ -147,7 +149,7 @@ def test_a_listener_that_has_not_heard_the_word_guesses():
 def test_a_probe_is_an_ordinary_environment():
     env = marl_envs.make(GAMES["quit"], size=2)
     (episode,) = rollout(started(env, [0]), load_policies(env, lambda observation: "perhaps"))
-    assert (episode.result.success, episode.turns[0].parse_error) == (False, "not one of the moves")
+    assert len(episode.turns) == 1 and "counts as the worst" in episode.turns[0].parse_error
     for size in (0, 2.5, 10**9):
         with pytest.raises(UsageError, match="size is a whole number"):
             marl_envs.make(GAMES["quit"], size=size)

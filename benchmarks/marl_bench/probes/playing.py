@@ -14,7 +14,7 @@ from marl_agents import Episode, Policy, Request, Turn
 from marl_agents.episodes import Branch
 from marl_agents.policy import as_policy
 from marl_bench.probes.chart import Chances, Chart, Edge, Node
-from marl_envs import GameEnv, Result, UsageError
+from marl_envs import GameEnv, Result
 from marl_envs.core.state import Event
 from marl_envs.errors import unknown
 from marl_trainers.play import Play
@@ -101,8 +101,9 @@ class TablePlay(Play):
         entered: dict[int, Place] = {}
         episodes = []
         for start in starts:
-            turns, places = (list(start.turns), list(start.forks)) if isinstance(start, Branch) else ([], [start])
-            last: Any = places[-1]
+            turns = list(start.turns) if isinstance(start, Branch) else []
+            places: list[Any] = list(start.forks) if isinstance(start, Branch) else [start]
+            last = places[-1]
             if not isinstance(last, Place):
                 if id(last) not in entered:
                     entered[id(last)] = self._enter(last.unwrapped, lucks)
@@ -137,9 +138,10 @@ class TablePlay(Play):
             node, draws = place.node, place.draws
             draw = draws["player", node.turn] if node.role in sharing else self._rng.random()
             chances = self.chances[node.row]
-            move = (
-                self._stand_in_move(players[node.role], place, draw) if node.role in players else _pick(chances, draw)
-            )
+            if node.role in players:
+                move = self._stand_in_move(players[node.role], place, draw)
+            else:
+                move = _pick(chances, draw)
             edges = node.edges[move]
             edge = edges[0] if len(edges) == 1 else edges[_pick([e.chance for e in edges], draws["game", node.turn])]
             details: dict[str, Any] = {
@@ -178,9 +180,7 @@ class TablePlay(Play):
         assert place.node is not None
         (reply,) = player.act([Request(place.unwrapped.fork(share_luck=True), Random(draw))])
         legal = self._chart.rows[place.node.row].moves
-        if reply.text not in legal:
-            raise UsageError(f"a stand-in played {reply.text!r}, and the probe's moves are {', '.join(sorted(legal))}")
-        return legal.index(reply.text)
+        return legal.index(reply.text) if reply.text in legal else len(legal) - 1  # as `Probe.apply` reads it
 
 
 def _pick(chances: Sequence[float], draw: float) -> int:

@@ -92,10 +92,10 @@ class Probe(Game[Task]):
         return self._enter(state, Outcome(1.0, self.opening(state.task.kind)))
 
     def apply(self, state: State[Task], move: Move) -> State[Task]:
-        now = situation(state)
-        if move.speech not in now.moves:
-            return state.malformed("not one of the moves").end(False, "illegal move")
-        outcomes = self.outcomes(now, move.speech, state.turn - 1)
+        now, chosen = situation(state), move.speech
+        if chosen not in now.moves:
+            state, chosen = state.malformed("not one of the moves, so it counts as the worst"), now.moves[-1]
+        outcomes = self.outcomes(now, chosen, state.turn - 1)
         (outcome,) = state.chance().choices(outcomes, [each.chance for each in outcomes])
         return self._enter(state, outcome)
 

@@ -16,7 +16,7 @@ RATES = (0.1, 0.3, 0.6)
 """At larger rates the first few gradients decide a run, and luck wins the tuning."""
 TUNING_SEEDS = 6
 _CONTROL_TUNING_SEEDS = 2
-_SEEDS_AT_OTHER_SIZES = 5
+_SEEDS_AT_CONTROL, _SEEDS_AT_OTHER_SIZES = 12, 5
 _DIRECTION_BUDGETS = 6
 
 
@@ -39,7 +39,7 @@ class Study:
 
 
 def study(method: Method, game: str, seeds: Sequence[int]) -> Study:
-    """The main size and the control each get their own rate and all seeds. Other sizes take the main size's rate."""
+    """The main size gets all seeds, and the other sizes the first few. All but the control take the main size's rate."""
     with redirect_stdout(sys.stderr):  # what a user's code prints must not mix with the results
         algorithm, rules = find_algorithm(method.spec, method.settings), GAMES[game]
         learners = {size: Learner(algorithm, chart_of(game, size)) for size in rules.sizes}
@@ -48,8 +48,8 @@ def study(method: Method, game: str, seeds: Sequence[int]) -> Study:
         runs = {}
         for size, learner in learners.items():
             rate = tuned_rate(control, _CONTROL_TUNING_SEEDS) if learner is control else main_rate
-            own_seeds = seeds if learner in (main, control) else seeds[:_SEEDS_AT_OTHER_SIZES]
-            runs[size] = {seed: learner.run(rate, seed) for seed in own_seeds}
+            count = {main: len(seeds), control: _SEEDS_AT_CONTROL}.get(learner, _SEEDS_AT_OTHER_SIZES)
+            runs[size] = {seed: learner.run(rate, seed) for seed in seeds[:count]}
         direction = main.direction(_DIRECTION_BUDGETS)
     return Study(runs=runs, rate=main_rate, direction=direction, asked=frozenset(main.asked))
 
