@@ -35,18 +35,16 @@ def probe(
     as_json: Annotated[bool, Option("--json", help="Print the profile as JSON.")] = False,
 ) -> None:
     """Compare algorithms with grpo on tiny games that each isolate one difficulty. It needs no model."""
-    from marl_agents.progress import progress
     from marl_agents.teams import write_json
     from marl_bench.cli.display import show_text
     from marl_bench.probes import profile
     from marl_bench.probes.games import GAMES
 
     with redirect_stdout(sys.stderr):  # a user's file may print when it is loaded
-        methods, games = _methods(algo or [], settings or []), list(dict.fromkeys(game or GAMES))
+        methods = _methods(algo or [], settings or [])
         path = _destination(out) if out else None
         jobs = jobs or min(os.cpu_count() or 1, _MOST_JOBS)
-        with progress("probing", len(games) * len({"grpo", *methods})) as advance:
-            found = profile.probe(methods, games=games, seeds=seeds, first_seed=seed, jobs=jobs, on_finish=advance)
+        found = profile.probe(methods, games=game or GAMES, seeds=seeds, first_seed=seed, jobs=jobs, show_progress=True)
     if path:
         write_json(path, found)
     if as_json:

@@ -7,6 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from statistics import fmean
 from typing import Any
 
+from marl_agents.progress import progress
 from marl_bench.comparison import DEFAULT_BASELINE, MARGIN, Row, judge
 from marl_bench.measurements import Measurement
 from marl_bench.probes.chart import chart_of
@@ -33,7 +34,7 @@ def probe(
     seeds: int = SEEDS,
     first_seed: int = 0,
     jobs: int = 1,
-    on_finish: Callable[[int], None] = lambda count: None,
+    show_progress: bool = False,
 ) -> dict[str, Any]:
     """Compare methods with `grpo` on the probe games.
 
@@ -41,7 +42,7 @@ def probe(
         methods: By name. `grpo` runs whether or not it is among them.
         seeds: How many runs each verdict rests on. They have the seeds from `first_seed` on.
         jobs: Processes to use. With more than one, a method's spec must be a name or `file.py:name`.
-        on_finish: Told how many more pairs of a game and a method are done.
+        show_progress: On standard error.
 
     Returns:
         What `marl probe --json` prints.
@@ -55,10 +56,9 @@ def probe(
         for name, algorithm in algorithms.items():
             if why := algorithm.objection(chart_of(game, GAMES[game].main_size).env):
                 notes.append(f"{name} is left out of {game}: {why}.")
-                on_finish(1)
             else:
                 pairs.append((game, name))
-    studies = _run_all(pairs, methods, range(first_seed, first_seed + seeds), jobs, on_finish)
+    studies = _run_all(pairs, methods, range(first_seed, first_seed + seeds), jobs, show_progress)
     for name, algorithm in algorithms.items():
         asked = {call for (_, method), own in studies.items() if method == name for call in own.asked}
         notes += limits(name, algorithm, asked)
@@ -119,16 +119,19 @@ def _run_all(
     methods: Mapping[str, Method],
     seeds: Sequence[int],
     jobs: int,
-    on_finish: Callable[[int], None],
+    show_progress: bool,
 ) -> Studies:
     arguments = [methods[name] for _, name in pairs], [game for game, _ in pairs], [seeds] * len(pairs)
     studies = {}
     # A pool starts its processes only when it is given work.
-    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+    with (
+        ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool,
+        progress("probing" if show_progress else None, len(pairs)) as advance,
+    ):
         results = pool.map(study, *arguments) if jobs > 1 else map(study, *arguments)
         for pair, found in zip(pairs, results, strict=True):
             studies[pair] = found
-            on_finish(1)
+            advance(1)
     return studies
 
 

@@ -39,7 +39,7 @@ class Study:
 
 
 def study(method: Method, game: str, seeds: Sequence[int]) -> Study:
-    """The main size gets all seeds, and the other sizes the first few. All but the control take the main size's rate."""
+    """The main size gets all seeds, and the others the first few. All but the control take the main size's rate."""
     with redirect_stdout(sys.stderr):  # what a user's code prints must not mix with the results
         algorithm, rules = find_algorithm(method.spec, method.settings), GAMES[game]
         learners = {size: Learner(algorithm, chart_of(game, size)) for size in rules.sizes}
