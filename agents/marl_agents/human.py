@@ -31,6 +31,7 @@ class HumanPolicy(Policy):
 
     def _ask(self, request: Request) -> str:
         tools = request.env.infos[request.agent]["tools"]
+        has_expert = "expert" in request.env.game.players
         if request.agent not in self._briefed:
             self._briefed.add(request.agent)
             instructions = request.env.openai_request()["messages"][0]["content"]
@@ -39,10 +40,11 @@ class HumanPolicy(Policy):
                 self._show(f"  {_usage(tool)}  {tool['description']}", "dim")
             if tools or "<answer>" in instructions:
                 self._show("  /answer TEXT  Ends your job.", "dim")
-            self._show(f"End a line with \\ to add another. Type {HINT} to see the expert's move.", "dim")
+            hint = f" Type {HINT} to see the expert's move." if has_expert else ""
+            self._show(f"End a line with \\ to add another.{hint}", "dim")
         self._show(request.observation["messages"][-1]["content"], "cyan")
         while True:
-            if (typed := self._read(request.agent)) == HINT:
+            if (typed := self._read(request.agent)) == HINT and has_expert:
                 self._show(request.env.scripted_action("expert"), "dim")
                 continue
             try:

@@ -10,8 +10,7 @@ import openai
 from marl_agents.cut_prompts import CutPrompts
 from marl_agents.policy import Reply, Request, Sampling, with_memory
 from marl_agents.redaction import without_secrets
-from marl_agents.remote import RemotePolicy, client_options, first_choice, post  # noqa: F401
-from marl_agents.server_errors import MALFORMED  # noqa: F401
+from marl_agents.remote import RemotePolicy, first_choice, post
 from marl_envs import UsageError, from_openai
 
 _WANTS_OTHER_LIMIT = re.compile(r"(unsupported|not supported).*max_completion_tokens", re.I | re.S)

@@ -1,3 +1,5 @@
+import json
+
 import pettingzoo
 import pytest
 import torch
@@ -15,7 +17,7 @@ from marl_agents import (
     write_episodes,
 )
 from marl_envs import make
-from marl_envs.data.tasks import TaskList
+from marl_envs.data.tasks import SPLITS, TaskList
 from support import finish, small_model
 
 QUIET = {"use_cpu": True, "bf16": False, "report_to": "none", "save_strategy": "no", "logging_steps": 1}
@@ -43,6 +45,21 @@ def test_stored_episodes_become_chats_that_sft_trains_on(tmp_path, tokenizer):
     trainer = SFTTrainer(model, args, train_dataset=chats, processing_class=tokenizer)
     trainer.train()
     assert trainer.state.log_history[2]["loss"] < trainer.state.log_history[0]["loss"]
+
+
+def test_no_held_out_task_reaches_the_supervised_export(tmp_path):
+    env = make("math_hier-v0", level=0, solo=True)
+    played = [evaluate(env.sibling(split=split), load_policies(env, "expert"), 1).episodes[0] for split in SPLITS]
+    assert list(chat_dataset(played)["task_id"]) == [played[0].task_id]
+    assert list(chat_dataset(played, splits=["test"])["task_id"]) == [played[2].task_id]
+    with pytest.raises(marl_envs.UsageError, match="all the episodes are of the test or validation split"):
+        chat_dataset(played[1:])
+    # Format 1 has no split, and a run's test tasks that were carved from one file have the options of training.
+    write_episodes(path := tmp_path / "e.jsonl", played[:1])
+    old = {name: value for name, value in json.loads(path.read_bytes()).items() if name != "split"}
+    rows = [old | {"format_version": 1, "labels": labels} for labels in ({"step": 1}, {"set": "test"})]
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    assert [episode.split for episode in read_episodes(path)] == ["train", "test"]
 
 
 @pytest.mark.filterwarnings("ignore:You are using 'rollout_func'")

@@ -200,3 +200,13 @@ def test_one_agent_as_a_gymnasium_environment(env):
     assert rewards == [0.0] * len(env.game_state.task.steps) + [1.0]
     with pytest.raises(UsageError, match="no partner plays meta_thinker_0"):
         as_gym(env, "reasoner_0", {})
+
+
+@pytest.mark.parametrize("ending", ["answer", "turn limit", "overflow"])
+def test_the_judge_pays_once_however_the_episode_ends(ending):
+    env = make(OWN_GAME, max_turns=1, judge=lambda task, transcript: 0.5)
+    env.reset(seed=0)
+    if ending != "overflow":
+        env.step("<answer>red</answer>" if ending == "answer" else "hello")
+    env.truncate("overflow")
+    assert [terms["judge"] for terms in env.result.rewards.values()] == [0.5, 0.5]

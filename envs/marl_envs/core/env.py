@@ -281,7 +281,8 @@ class GameEnv(AECEnv):
         """The episode so far, for people to read. It shows private text too."""
         lines = self._referee.transcript(self.game_state)
         if result := self.result:
-            lines += f"\n{'success' if result.success else 'failure'}: {views.printable(result.reason)}"
+            ending = "end" if self.game.competitive else "success" if result.success else "failure"
+            lines += f"\n{ending}: {views.printable(result.reason)}"
         return lines
 
     def openai_request(self) -> dict[str, Any]:
