@@ -7,7 +7,8 @@ from typing import Any
 
 # Whole names only: `eos_token` and `max_tokens` are no secrets.
 _SECRET_NAME = r"(?:(?:\w*(?:hub|hf|auth|access|api)[_-])?token|[\w-]*(?:api[_-]?key|password|secret)|authorization)"
-_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+# A password may hold a slash, so whatever follows a colon and is no port counts, up to the last @.
+_LOGIN = re.compile(r"(?<=://)(?:[^/\s:\[]*:(?!\d+/)\S*|[^/\s]*)@")
 _QUERY_KEY = re.compile(rf"([?&](?:key|{_SECRET_NAME})=)[^&\s]*", re.IGNORECASE)
 _SECRET_VARIABLE = re.compile(r"(?:^|_)(?:KEY|TOKEN|SECRET|PASSWORD)(?:_|$)")
 _SHORTEST_KEY = 12  # shorter values are placeholders such as "none", which ordinary text contains too

@@ -61,7 +61,7 @@ class RemotePolicy(AsyncPolicy):
     def __init__(self, model: str, url: str, sampling: Sampling) -> None:
         self.model, self.url, self.sampling = model, without_secrets(url), sampling
         # The client's own retries would also repeat a model's broken call, and its time-out starts anew at each byte.
-        options = client_options(url, sampling) | {"max_retries": 0}
+        options: dict[str, Any] = client_options(url, sampling) | {"max_retries": 0}
         self._secrets = [secret for secret in (key_for(url), unquote(urlsplit(url).password or "")) if secret]
         self._slots: asyncio.LifoQueue[openai.AsyncOpenAI] = asyncio.LifoQueue()
         for slot in range(sampling.concurrency):

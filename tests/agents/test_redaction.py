@@ -12,6 +12,7 @@ SECRET = "made-up-key-0815"
     ("given", "kept"),
     [
         ("openai:m@https://me:p@ss@lab.test/v1", "openai:m@https://lab.test/v1"),
+        ("https://me:a/b#c@lab.test:8/v1", "https://lab.test:8/v1"),
         ("https://lab.test/v1?version=2&api-key=abc", "https://lab.test/v1?version=2&api-key=***"),
         (f"Bearer {SECRET} was refused", "Bearer *** was refused"),
         ({"model_init_kwargs": {"token": "abc", "dtype": "auto"}}, {"model_init_kwargs": {"dtype": "auto"}}),
@@ -25,7 +26,7 @@ def test_secrets_are_taken_out(given, kept, monkeypatch):
 
 def test_what_only_resembles_a_secret_stays(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "none")
-    settings = {"eos_token": "</s>", "max_tokens": 3, "report_to": "none", "data": "https://lab.test/@me/a.json"}
+    settings = {"eos_token": "</s>", "max_tokens": 3, "report_to": "none", "data": "https://lab.test:8/@me/a.json"}
     assert without_secrets(settings) == settings
 
 

@@ -170,7 +170,7 @@ class GameEnv(AECEnv):
         """An environment holds no resources."""
 
     @property
-    def infos(self) -> dict[str, dict[str, Any]]:  # type: ignore[override]
+    def infos(self) -> dict[str, dict[str, Any]]:
         """By agent: `context_id`, `parse_error` and `tools`. They are made on demand, since most steps read none."""
         if self._infos is None:
             self._infos = {

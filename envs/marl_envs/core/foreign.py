@@ -61,7 +61,7 @@ def from_pettingzoo(
     roles = tuple(name if name[:1].isalpha() else f"player{name}" for name in names.values())
     if len(set(roles)) < len(roles):
         roles = tuple(f"player{number}" for number in range(len(roles)))
-    attributes = {
+    attributes: dict[str, Any] = {
         "roles": roles,
         "competitive": competitive,
         "max_turns": max_turns,

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from marl_envs.core.thinking import JSON_CALL, MARKER, split_thinking
@@ -13,6 +14,7 @@ from marl_envs.limits import MAX_NESTING, excess
 MAX_MOVE_CHARS = 2**20
 MAX_CALLS = 32
 MAX_BLOCKS = 4096
+_SHORT_MOVE = 512
 CALL_FORMAT = '<tool_call>{"name": ..., "arguments": {...}}</tool_call>'
 _BLOCK_START = re.compile(r"<(tool_call|answer)>")
 _BLOCK_TAGS = {tag: re.compile(f"<(/?){tag}>") for tag in ("tool_call", "answer")}
@@ -61,6 +63,11 @@ class Move:
 
 def parse_move(text: str) -> Move:
     """Parse any text in linear time. Bad text gives a move with an `error`, never an exception."""
+    # Short moves recur, within a group and whenever a history is read again. A call's arguments must not be shared.
+    return _parse_short(text) if len(text) <= _SHORT_MOVE and "<tool_call>" not in text else _parse(text)
+
+
+def _parse(text: str) -> Move:
     if len(text) > MAX_MOVE_CHARS:
         return Move(error=f"the move is longer than {MAX_MOVE_CHARS} characters")
     public, left_open = split_thinking(text)
@@ -85,6 +92,9 @@ def parse_move(text: str) -> Move:
         attempted_call = True
         errors.append(f"a tool call is written as {CALL_FORMAT}")
     return Move(public, speech, tuple(calls), answer, errors[0] if errors else None, attempted_call)
+
+
+_parse_short = lru_cache(maxsize=4096)(_parse)
 
 
 def _split_blocks(public: str) -> tuple[str, list[tuple[str, str | None]]]:
