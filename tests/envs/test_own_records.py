@@ -312,7 +312,7 @@ def with_schema(**schema):
         ("toolbench", {"tools": ["clock"]}, "item 1 of 'tools' must be an object with a 'name'"),
         ("toolbench", {"tools": [{"name": "f"}] * 2}, "two tools are named 'f'"),
         ("toolbench", with_schema(type="dict"), "the parameters of 'f' are not a JSON schema (at $.type"),
-        ("toolbench", with_schema(city={"type": "string"}), 'must be {"type": "object"'),
+        ("toolbench", with_schema(city="string"), 'must be {"type": "object"'),
         ("toolbench", with_schema(type="object", properties={"a": {"$ref": "#/x"}}), "hold a $ref"),
         ("toolbench", {"api_list": [{"tool_name": "t"}]}, "ToolBench's layout ('api_name' is missing)"),
         ("assistant_team", {"data": "nowhere.csv"}, "nowhere.csv: no such file"),

@@ -31,7 +31,7 @@ def open_tasks(game: "Game", rules: Mapping[str, Any], data: Any, split: str, co
         source = None if data is None else open_source(game, data, columns)
         part = split if source is None or game.splits(source) else "whole"
         options = repr(sorted(rules.items())), *sorted(columns.items())
-        key = (type(game), game.level, source and source.key, part, *options)
+        key: tuple[Any, ...] = (type(game), game.level, source and source.key, part, *options)
         if not inputs.in_memory and key in _open and _open[key][1].unchanged():
             note_inputs(_open[key][1])
             return _open[key][0]

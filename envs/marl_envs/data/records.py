@@ -70,10 +70,14 @@ class Record:
         """Whether a field is there and not blank. A table gives every record every column."""
         return not _is_blank(self.fields.get(name))
 
+    def has_part(self, name: str) -> bool:
+        """Whether an optional part of the question is there, and is neither empty nor a null written as text."""
+        return self.has(name) and self.fields[name] not in ([], {}, "[]", "{}", "None", "null")
+
     def refuse_unread(self, *read: str) -> None:
         """Refuse a record that has one of the `TASK_PARTS`, unless it is among those that the caller has `read`."""
         for name in sorted(TASK_PARTS.intersection(self.fields).difference(read)):
-            if self.has(name) and self.fields[name] not in ([], {}, "[]"):
+            if self.has_part(name):
                 advice = f"move it into the question, or pass columns.{name}='' to play without it"
                 raise self.error(f"its {name!r} is part of the task, and would not be shown; {advice}")
 

@@ -41,7 +41,7 @@ def read(record: Record) -> MathTask:
         answer = _with_unit(record.unambiguous(answer, "answer"), record.text("unit", default=""))
     if not math_answer(f"\\boxed{{{answer}}}", answer):
         raise Unusable("an answer that cannot be boxed")
-    bodies = [_text(record, record.get(name), name) for name in _BODIES if record.has(name)]
+    bodies = [_text(record, record.get(name), name) for name in _BODIES if record.has_part(name)]
     listed = [f"({letter}) {text}" for letter, text in choices.items()]
     question = "\n".join([*(body for body in bodies if body and body not in asked), asked, *listed])
     steps = tuple(Step("Work out the next step.", "quote", (line.strip(),)) for line in lines if line.strip())

@@ -44,7 +44,7 @@ def right_letter(record: Record, options: dict[str, str], answer: str) -> str:
 
 
 def _listed(record: Record) -> list[str]:
-    name = next(filter(record.has, FIELDS), None)
+    name = next(filter(record.has_part, FIELDS), None)
     if name is None:
         return _in_columns(record)
     value = record.get(name)

@@ -22,7 +22,7 @@ _HUGE = re.compile(r"(?:\^\{?\(?\d+\)?){2}\^|[eE^][{(]?[-+]?\d{6}|\d{6}!|![ )}]*
 _CLOCK = re.compile(r"[0-2]?\d ?: ?[0-5]\d(?: ?: ?[0-5]\d)?")
 _CONSTANT = re.compile(r"(?=.*\\(?:sqrt|pi))(?:\\(?:sqrt|pi|frac|cdot)|[\d{}()\[\]/+ -])+")
 _ASKS_PERCENTAGE = re.compile(
-    r"(?:what|which|how many|how much|the|an?|in|nearest|overall|total|of) (?:\w+ )?(?<!\d )(?:per ?cent|\\?%)"
+    r"\b(?:what|which|how many|how much|the|an?|in|nearest|overall|total|of) (?:\w+ )?(?<!\d )(?:per ?cent|\\?%)"
     r"|\(\\?%\)|百分之"
 )
 _ROUNDED_DIGITS = 6
@@ -96,15 +96,15 @@ def _picks(letter: str, answer: str, options: dict[str, str], question: str) -> 
         if not rest or not options:
             return chosen == letter and (not rest or plain_number(rest) is not None)
         return chosen == letter and _same_answer(rest, options[letter], question)
-    # Only as it is listed: an expression that merely equals the option may be the question restated.
-    as_listed = plain_number(_value(_bare(answer))) is not None or _WORDS.fullmatch(_bare(answer)) is not None
-    named = [
-        own
-        for own, text in options.items()
-        if _squeezed(_bare(text)).casefold() == _squeezed(_bare(answer)).casefold() or as_listed
-        if _same_answer(answer, text, question)
-    ]
-    return named == [letter]
+    return [own for own, text in options.items() if _gives_text(answer, text, question)] == [letter]
+
+
+def _gives_text(answer: str, option: str, question: str) -> bool:
+    """An expression must be as it is listed, since one that merely equals the option may be the question restated."""
+    value = unwrap(measure(respell(answer), answer, letters_are_units=False).value)
+    is_plain = plain_number(_value(value).rstrip("%")) or _WORDS.fullmatch(value)
+    as_listed = _squeezed(_bare(option)).casefold() == _squeezed(_bare(answer)).casefold()
+    return bool(is_plain or as_listed) and _same_answer(answer, option, question)
 
 
 def _same(answer: str, gold: str, question: str) -> bool:
@@ -115,7 +115,7 @@ def _same(answer: str, gold: str, question: str) -> bool:
     if "%" in answer or "%" in gold:
         return _same_percentage(answer, gold, question)
     if ":" in answer or ":" in gold:
-        return _same_ratio(_value(answer), _value(gold), "ratio" in question)
+        return _same_ratio(_value(answer), _value(gold), bool(re.search(r"\bratios?\b", question)))
     if numeral := _BASE.fullmatch(gold):
         return _squeezed(answer).replace("{", "").replace("}", "") in (numeral[1], f"{numeral[1]}_{numeral[2]}")
     if number := plain_number(_value(gold)):
@@ -140,7 +140,7 @@ def _same_percentage(answer: str, gold: str, question: str) -> bool:
     """`25%` is the gold `25` where a percentage is asked for, and the gold `0.25` where none is."""
     sentences = re.split(r"(?<=[.?!])\s+", question.strip())
     asking = " ".join([sentence for sentence in sentences if "?" in sentence][-1:] + sentences[-1:])
-    asked = _ASKS_PERCENTAGE.search(asking) is not None
+    asked = _ASKS_PERCENTAGE.search(with_digits(asking)) is not None
     ours, theirs = (text.replace("%", "").strip() for text in (answer, gold))
     if ("%" in gold or asked) and _same(ours, theirs, question):
         return True
