@@ -27,6 +27,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from random import Random
 from typing import Any
+from unittest import mock
 
 import marl_envs
 from marl_bench import cells, cli
@@ -34,7 +35,7 @@ from marl_trainers.folder import RunFolder
 
 KINDS = ("kill", "kill in a write", "full disk", "outage")
 RECIPE = {
-    "seeds": 1, "methods": ["grpo", "rema"], "max_generated_tokens": 48, "max_completion_length": 2,
+    "seeds": 1, "methods": ["grpo", "rema"], "max_generated_tokens": 30, "max_completion_length": 2,
     "warm_start_steps": 2, "warm_start_batch_size": 2, "per_device_train_batch_size": 6, "num_generations": 3,
     "learning_rate": 0.01, "eval_episodes": 4, "save_steps": 1, "bf16": False, "server_kwargs": {"retries": 0},
     "environments": {"echo": {"env": f"{Path(__file__).resolve()}:Echo"}},
@@ -45,6 +46,12 @@ _PRELOADED = [
     "marl_agents.server",
     "transformers.models.llama.modeling_llama",
 ]
+# These would be most of a tiny run's time.
+_SHORTCUTS = {
+    "marl_trainers.models.teacher.SAMPLE_EPISODES": 32,
+    "marl_trainers.run.scoring._GENERATED_OPENINGS": 2,
+    "marl_bench.report.page._figure_files": lambda *_: {},
+}
 
 
 class Echo(marl_envs.Game):
@@ -135,6 +142,8 @@ def _command(folder: Path, fault: Fault | None, results: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     sys.argv, sys.dont_write_bytecode = ["marl", "bench", "../recipe.json", "--out", "out"], True
     sys.stdout, sys.stderr = io.StringIO(), io.StringIO()
+    for name, smaller in _SHORTCUTS.items():
+        mock.patch(name, smaller).start()
     sys.addaudithook(watch)
     try:
         cli.main()
@@ -225,7 +234,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0, metavar="FIRST")
     flags = parser.parse_args()
-    os.environ.update(OMP_NUM_THREADS="1", NO_PROXY="127.0.0.1", no_proxy="127.0.0.1")
+    os.environ.update(OMP_NUM_THREADS="1", TRANSFORMERS_VERBOSITY="error", NO_PROXY="127.0.0.1", no_proxy="127.0.0.1")
     with tempfile.TemporaryDirectory() as scratch, Partner(("127.0.0.1", 0), _Reply) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         failures = try_seeds(range(flags.seed, flags.seed + flags.seeds), Path(scratch), server)

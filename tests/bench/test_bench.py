@@ -373,11 +373,9 @@ def test_a_stored_cell_with_no_score_is_not_finished(finished):
 
 
 def test_a_full_disk_stops_the_benchmark_with_one_line(finished, capsys):
-    Path("full.py").write_text(
-        "from marl_trainers import *\ndef credit(_): raise OSError(28, 'No space')\na = b = Algorithm(credit=credit)",
-        encoding="utf-8",
-    )
-    with pytest.raises(UsageError, match=r"vowels/a/0 stopped: .*No space"):
+    full = "def credit(_): raise OSError(28, 'No space left on device')\na = b = Algorithm(credit=credit)"
+    Path("full.py").write_text(f"from marl_trainers import Algorithm\n{full}", encoding="utf-8")
+    with pytest.raises(UsageError, match=r"vowels/a/0 stopped: .*disk is full"):
         bench("--algo", "full.py:a", "--algo", "full.py:b")
     assert not Path("out/runs/vowels/b").exists() and not Path("out/errors.log").exists()
     assert not capsys.readouterr().err

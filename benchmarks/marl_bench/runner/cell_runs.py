@@ -58,6 +58,20 @@ def _frozen_heap() -> Iterator[None]:
         gc.unfreeze()
 
 
+@contextmanager
+def _own_wandb_run(report_to: list[str]) -> Iterator[None]:
+    """The trainer leaves its run open, and a pool's worker ends with no exit handler to close it."""
+    failed = True
+    try:
+        yield
+        failed = False
+    finally:
+        if "wandb" in report_to:
+            import wandb  # type: ignore[import-not-found, unused-ignore]
+
+            wandb.finish(exit_code=int(failed))
+
+
 def run_start(folder: Path, job: Job) -> None:
     """Make the job's warm start. If another process is at it, wait and keep that one's."""
     start = start_folder(folder, job)
@@ -88,7 +102,7 @@ def _trained(slot: Slot) -> Cell:
     if run.read_result() is None:
         flags = stored_request(run) | {"out": run.path} if format_1 else _train_flags(slot.folder, job)
         trainer = make_trainer(job.request["env"], flags, None if format_1 else start_folder(slot.folder, job))
-        with _frozen_heap():
+        with _frozen_heap(), _own_wandb_run(trainer.args.report_to):
             trainer.train(run.config.exists())
     run.prune(0)  # with their optimiser states, checkpoints are most of a run's size
     cell = run_cell(run.path)

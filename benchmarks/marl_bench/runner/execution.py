@@ -9,6 +9,9 @@ from marl_agents.redaction import without_secrets
 from marl_bench.runner.agenda import Step
 from marl_bench.runner.pools import Workers, pool
 from marl_envs import UsageError
+from marl_trainers.folder import FullDiskError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def carry_out(steps: Sequence[Step], workers: Workers) -> Iterator[tuple[Step, str | None]]:
@@ -30,7 +33,7 @@ def carry_out(steps: Sequence[Step], workers: Workers) -> Iterator[tuple[Step, s
                     raise UsageError("a worker died, perhaps out of memory; run the command again to go on")
                 if error is not None:
                     cause = getattr(error, "cause", None) or error  # Ray wraps it
-                    raise UsageError(f"{step.name} stopped: {cause}; run the command again to go on")
+                    raise UsageError(f"{step.name} stopped: {cause}")
                 if future.result() is None:
                     done.add(step.name)
                 yield step, future.result()
@@ -41,7 +44,7 @@ def _attempt(step: Step) -> str | None:
     try:
         step.function(step.folder, step.job)
     except Exception as error:
-        if _disk_is_full(error):
+        if isinstance(error, FullDiskError) or getattr(error, "errno", None) in _NO_ROOM:
             raise
         if isinstance(error, UsageError | OSError):
             return str(error)
@@ -51,11 +54,3 @@ def _attempt(step: Step) -> str | None:
             file.write(without_secrets(f"{step.name}\n{traceback.format_exc()}\n"))
         return f"{type(error).__name__}: {error} (the traceback is in {log})"
     return None
-
-
-def _disk_is_full(error: BaseException | None) -> bool:
-    if error is None:
-        return False
-    return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or _disk_is_full(
-        error.__context__
-    )
