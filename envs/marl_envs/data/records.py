@@ -68,7 +68,7 @@ class Record:
 
     def has(self, name: str) -> bool:
         """Whether a field is there and not blank. A table gives every record every column."""
-        return not _is_blank(self.fields.get(name))
+        return name in self.fields and not _is_blank(self.fields[name])
 
     def has_part(self, name: str) -> bool:
         """Whether an optional part of the question is there, and is neither empty nor a null written as text."""

@@ -39,7 +39,7 @@ def read(record: Record) -> MathTask:
         answer = options.right_letter(record, choices, answer)
     else:
         answer = _with_unit(record.unambiguous(answer, "answer"), record.text("unit", default=""))
-    if not math_answer(f"\\boxed{{{answer}}}", answer):
+    if not answer.isdecimal() and not math_answer(f"\\boxed{{{answer}}}", answer):
         raise Unusable("an answer that cannot be boxed")
     bodies = [_text(record, record.get(name), name) for name in _BODIES if record.has_part(name)]
     listed = [f"({letter}) {text}" for letter, text in choices.items()]

@@ -9,7 +9,7 @@ from marl_envs.verifiers.choices import options_in, pick_in
 from marl_envs.verifiers.symbols import restore_backslashes
 
 FIELDS = ("options", "choices", "answer_choices")
-_COLUMNS = ("{}", "option_{}", "choice_{}", "option{}")
+_COLUMNS = [[prefix + letter for letter in "abcdefghij"] for prefix in ("", "option_", "choice_", "option")]
 
 
 def read_options(record: Record) -> dict[str, str]:
@@ -65,9 +65,9 @@ def _listed(record: Record) -> list[str]:
 
 
 def _in_columns(record: Record) -> list[str]:
-    for pattern in _COLUMNS:
-        names = [pattern.format(letter) for letter in "abcdefghij"]
-        if all(map(record.has, names[: 4 if pattern == "{}" else 2])):  # `a` and `b` alone may be a sum's terms
+    for names in _COLUMNS:
+        fewest = 4 if names[0] == "a" else 2  # `a` and `b` alone may be a sum's terms
+        if all(map(record.has, names[:fewest])):
             return [_text(record, record.get(name)) for name in names if record.has(name)]
     return []
 
