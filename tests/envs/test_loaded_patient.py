@@ -123,12 +123,12 @@ def test_a_fact_that_gives_the_diagnosis_by_another_name_is_left_out():
 
 
 @pytest.mark.parametrize(
-    "options", [["Asthma", "Tuberculosis"], "A) Asthma; B) Tuberculosis", {"B": "Tuberculosis", "A": "Asthma"}]
+    "options", [["Asthma", 'Tuberculosis\n"'], "A) Asthma; B) Tuberculosis", {"B": "Tuberculosis", "A": "Asthma"}]
 )
 @pytest.mark.parametrize("level", [0, 1])
 def test_options_are_shown_and_chosen_by_letter_or_name(options, level):
     env = start([CASE | {"options": options, "diagnosis": "B"}], level=level)
-    assert "A) Asthma; B) Tuberculosis" in shown(env)
+    assert "A) Asthma; B) Tuberculosis" in shown(env) and '"' not in shown(env)
     answers = {"B": True, "tuberculosis": True, "A": False, "B; A": False, "tuberculosis\nasthma": False}
     assert {answer: conclude(env, answer).success for answer in answers} == answers
 

@@ -43,7 +43,7 @@ def make_case(
 
     A case that spells out its diagnosis is `Unusable`. A fact that gives it by another name is left out.
     """
-    complaint, diagnosis = record.as_text(complaint, "complaint"), record.as_text(diagnosis, "diagnosis")
+    complaint, diagnosis = record.as_text(complaint, "complaint"), _name(record.as_text(diagnosis, "diagnosis"))
     lines = (Fact(" ".join(record.as_text(text, "facts").split()), heading) for text, heading in facts)
     headings = dict(islice((fact for fact in lines if concepts(simplify(fact.text))), MAX_FACTS + 1))
     if len(headings) > MAX_FACTS or next(lines, None) is not None:
@@ -63,7 +63,7 @@ def make_case(
     return Case(
         question=complaint,
         answer=diagnosis,
-        options=tuple(options),
+        options=tuple(map(_name, options)),
         recommendation=record.as_text(recommendation, "recommendation"),
         world=World(tuple(_finding(text, heading) for text, heading in headings.items()), loaded=True),
         record=dict(enumerate(headings)),
@@ -72,6 +72,11 @@ def make_case(
         budget=budget,
         former_content=format_1.free_text_content(complaint, (record.as_text(text, "facts") for text in texts)),
     )
+
+
+def _name(text: str) -> str:
+    """A disease on one line. Some of MedQA's options end in a stray quotation mark on a line of its own."""
+    return " ".join(text.removesuffix('\n"').split())
 
 
 def _finding(text: str, heading: str) -> Finding:
