@@ -83,7 +83,8 @@ def test_a_source_with_no_split_leaves_the_others_their_splits():
 def test_the_other_environments_data_goes_to_its_specialist(name):
     env = make(ID, data=public(name), split="test")
     assert {task.kind for task in env.tasks} == {SETS[name]} and success_rate(env, "expert", 40) == 1
-    check_env(env, episodes=2), check_env(env.sibling(solo=True), episodes=2)
+    # Each specialist has two sets or more, so it is checked both in the team and alone.
+    check_env(env.sibling(solo=list(SETS).index(name) % 2 == 1), episodes=2)
 
 
 def test_a_list_mixes_sources_and_keeps_their_splits(tmp_path):

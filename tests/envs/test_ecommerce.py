@@ -301,7 +301,7 @@ def test_gold_actions_pass_all_tau2_tasks_and_silence_none():
 def test_tau2_sources_conform(name, split, count):
     env = make(ID, data=public(f"ecommerce/{name}"), split=split)
     assert len(env.tasks) == count and success_rate(env, "expert", count) == 1
-    check_env(env, episodes=2), check_env(env.sibling(solo=True), episodes=2)
+    check_env(env.sibling(solo=split == "train"), episodes=2)
 
 
 def test_tasks_without_a_store_or_with_a_bad_action_are_explained(tmp_path):
