@@ -356,6 +356,21 @@ def test_a_cell_of_format_1_goes_on_from_the_model_that_it_began_with(fresh):
     assert len(list(Path("out/starts").iterdir())) == 1
 
 
+def test_only_where_a_cell_runs_may_change_freely(finished):
+    def agenda(redo=False, **settings):
+        return make_agenda(
+            replace(read_recipe("tiny.yaml"), overrides={"set": settings}), Path("out"), ["*/grpo"], redo=redo
+        )
+
+    assert not agenda(True, server_kwargs={"timeout": 5}).steps and not agenda(eval_steps=1).steps
+    assert [step.name for step in agenda(True, eval_steps=1).steps] == ["vowels/grpo/0"]
+    Path("mine.py").write_text(f"{MINE}def logged(log_base: int = 2): return centred", encoding="utf-8")
+    Path("tiny.yaml").write_text(RECIPE.replace("  grpo:", "  grpo: {algo: mine.py:logged}"), encoding="utf-8")
+    edit_cell("grpo", lambda cell: cell.update(request=agenda(True).steps[0].job.request))
+    with pytest.raises(UsageError, match="ran with another log_base;"):
+        agenda(log_base=3)
+
+
 def test_a_revised_game_is_noticed(finished, monkeypatch):
     monkeypatch.setattr("marl_envs.Game.revision", 2)
     with pytest.raises(UsageError, match="ran with another revision;"):

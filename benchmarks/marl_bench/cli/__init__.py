@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import sys
+from contextlib import suppress
 
 import typer
 
@@ -12,14 +13,27 @@ from marl_bench.cli.commands import app
 __all__ = ["app", "main"]
 
 
+class _Notes(logging.Handler):
+    """Shows the libraries' warnings as notes, which hold no secret."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from marl_bench.cli.display import note
+
+        with suppress(OSError):  # standard error may go to a full disk
+            note(record.getMessage())
+
+
+_NOTES = _Notes()
+
+
 def main() -> None:
+    """Run the command that `sys.argv` names, and exit with its status: 2 for a user's mistake, and 130 for Ctrl-C."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # model text may not fit the console's encoding
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     for name in ("marl_envs", "marl_trainers"):
-        logging.getLogger(name).addHandler(handler := logging.StreamHandler())
-        handler.setFormatter(logging.Formatter("note: %(message)s"))
+        logging.getLogger(name).addHandler(_NOTES)
     try:
         sys.exit(app(args=sys.argv[1:] or ["--help"], prog_name="marl", standalone_mode=False))
     except (KeyboardInterrupt, typer.Abort):

@@ -22,6 +22,7 @@ from marl_envs.cache import staged
 from marl_envs.core.game import PLAYERS
 from marl_envs.data.holdout import hold_out
 from marl_envs.data.inputs import digest_of
+from marl_trainers.algorithm import setting_names
 from marl_trainers.folder import RunFolder
 from marl_trainers.settings.plan import part_of
 from marl_trainers.settings.request import FROZEN, NANO, TRAIN
@@ -83,7 +84,9 @@ class Slot:
         if self.file.exists() and not cells.load(Cell, self.file).final:  # an outage left it with no score
             return False
         differences = _differences(self.request() or {}, self.job.request)
-        changed = [name for name in differences if part_of(name) != "place"]
+        # A name such as `log_base` looks like one of the trainer's that say where a run logs.
+        of_the_algorithm = setting_names(self.job.request["algo"]) if differences else []
+        changed = [name for name in differences if part_of(name) != "place" or name in of_the_algorithm]
         if changed and not redo and (self.file.exists() or checkpoints(self.run.path) or self.run.result.exists()):
             raise UsageError(
                 f"{self.job} in {self.folder} ran with another {', '.join(changed)}; "
