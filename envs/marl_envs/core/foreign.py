@@ -84,7 +84,7 @@ class _Foreign(Game[Task]):
         self._waiting: dict[tuple[Task, _Table], AECEnv] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        attributes = vars(self) | {"_waiting": {}}
+        attributes: dict[str, Any] = vars(self) | {"_waiting": {}}
         if _Foreign not in type(self).__bases__:  # a user's subclass, which pickle finds by its name
             return object.__new__, (type(self),), attributes
         return _unpickled, (self._make_env, self.competitive, self._prompt, self.max_turns), attributes
