@@ -115,7 +115,8 @@ def _measures(cell: Cell, budget: int | None) -> Iterator[tuple[str, int, Mappin
     if budget and (curve := _validation(cell)):
         spacing = float(np.diff(_marks(curve, budget)).max() / budget)
         name = "validation" + (OWN_PARTNER if has_own_partner(cell) else "")
-        episodes = next(iter(finals.values())).episodes  # the setting `eval_episodes` sizes both sets
+        # A validation has half the episodes of a test, and an area averages two or more.
+        episodes = next(iter(finals.values())).episodes
         yield name, episodes, {"area": area(curve, budget), "budget": budget, "spacing": spacing}
     for name, score in finals.items():
         values: dict[str, float | None] = {"final": score.success, "faults": score.faults, "turns": score.turns}

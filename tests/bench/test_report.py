@@ -1,5 +1,6 @@
 import csv as csv_format
 import io
+import json
 import re
 import shutil
 import subprocess
@@ -14,12 +15,12 @@ from marl_agents import write_episodes
 from marl_agents.teams import read_json, write_json
 from marl_bench.cells import read_cells, run_folder
 from marl_bench.comparison import compare
-from marl_bench.report import Table, comparison_tables, csv, latex, markdown, page, save_curves, viewer, write_report
+from marl_bench.report import comparison_tables, csv, latex, markdown, page, save_curves, viewer, write_report
 from marl_bench.report.cautions import cautions
 from marl_bench.report.figures import save_run_curves
 from marl_bench.report.plots import curve_plots, mean_line
 from marl_bench.report.sources import read_results
-from marl_bench.report.tables import Rate
+from marl_bench.report.tables import Rate, Table
 from marl_bench.report.terminal import terminal_report
 from marl_envs import DataError, UsageError
 from sample_results import benchmark, cell, group, run, saved, store_profile
@@ -189,6 +190,13 @@ def test_a_run_s_own_picture_is_drawn_only_if_it_has_curves(tmp_path):
     assert save_run_curves(folder).read_bytes().startswith(b"\x89PNG")
     (folder / "metrics.jsonl").unlink()
     assert save_run_curves(folder) is None
+
+
+def test_a_competitive_run_has_a_curve_of_each_role_s_wins(tmp_path):
+    row = {"format_version": 1, "phase": "rl", "step": 1, "generated_tokens": 10, "first/wins": 0.75}
+    (run(tmp_path / "a") / "metrics.jsonl").write_text(json.dumps(row) + "\n", encoding="utf-8")
+    (plot,) = curve_plots(read_results([tmp_path]).cells, "first/wins")
+    assert (plot.title, plot.lines["grpo"].mean, plot.percent) == ("math_hier-v0, first, grpo", [0.75], True)
 
 
 def test_run_folders_join_only_when_they_are_one_experiment(tmp_path, no_figures):

@@ -1,21 +1,13 @@
 """A table as CSV or Markdown. Names come from users, and stay text in each."""
 
-import csv as csv_format
-import io
-import math
 import re
 from collections.abc import Iterable
 
 from marl_bench.report.tables import Rate, Table, Value, text
-from marl_envs.core.views import printable
+from marl_bench.sheets import one_line, sheet
 
 # An underscore between letters or digits is never emphasis. Links also form from a bare address.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
-
-
-def one_line(words: str) -> str:
-    """`words` with no line break and no control character."""
-    return printable(" ".join(words.split()))
 
 
 def csv(table: Table) -> str:
@@ -30,16 +22,7 @@ def csv(table: Table) -> str:
                 columns.append([f"{name} {word}", *(r.bounds[end] if r and r.bounds else None for r in rates)])
         if any(rate and rate.verdict for rate in rates):
             columns.append([f"{name} verdict", *(rate.verdict if rate else None for rate in rates)])
-    file = io.StringIO()
-    csv_format.writer(file, lineterminator="\n").writerows(map(_inert, row) for row in zip(*columns, strict=True))
-    return file.getvalue()
-
-
-def _inert(value: Value) -> Value:
-    """A spreadsheet runs text that starts like a formula. Some also split a line at semicolons."""
-    if isinstance(value, float):
-        return float(f"{value:.12g}") if math.isfinite(value) else None
-    return re.sub(r"(^|;)(?=[\s\"]*[=+\-@])", r"\1'", one_line(value)) if isinstance(value, str) else value
+    return sheet(zip(*columns, strict=True))
 
 
 def markdown(table: Table) -> str:

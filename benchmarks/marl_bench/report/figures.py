@@ -10,10 +10,10 @@ from typing import Any
 from marl_bench.cells import Cell
 from marl_bench.comparison import DEFAULT_BASELINE, ordered_methods
 from marl_bench.measurements import VALIDATION_CURVE, apart_by_edition
-from marl_bench.report.exports import one_line
 from marl_bench.report.files import MARKER, encoded, write_files
 from marl_bench.report.plots import Pen, Plot, curve_plots, pens
 from marl_bench.report.runs import run_cell
+from marl_bench.sheets import one_line
 from marl_envs import UsageError
 from marl_envs.errors import require, unknown
 from marl_trainers.folder import RunFolder
@@ -60,7 +60,7 @@ def save_curves(
 def save_run_curves(folder: Path) -> Path | None:
     """Draw the success and turns of the run in `folder`. Returns the picture, or `None` if there was no RL to draw."""
     cell, path = run_cell(folder), RunFolder(folder).curve
-    metrics = [name for name in cell.curves if name.endswith(("success", "turns"))]
+    metrics = [name for name in cell.curves if name.endswith(("success", "wins", "turns"))]
     plots = [plot for metric in metrics for plot in curve_plots([cell], metric)]
     if not plots:
         return None
@@ -114,6 +114,8 @@ def _draw(axes: Any, plot: Plot, pen_of: Mapping[str, Pen]) -> dict[str, Any]:
             line.x, line.mean, color=colour, dashes=pen.dashes, linewidth=1.3 if pen.colour else 1.9,
             zorder=2 if pen.colour else 3, marker="o" if len(line.x) <= _FEW_POINTS else None, markersize=3,
         )  # fmt: skip
+    axes.update_datalim([(0, value) for value in plot.covers], updatex=False)
+    axes.autoscale_view()
     axes.set(title=_label(plot.title), xlabel=_label(plot.x_label), ylabel=_label(plot.y_label))
     axes.xaxis.set(major_locator=MaxNLocator(5, integer=True), major_formatter=EngFormatter(sep=""))
     axes.yaxis.set_major_locator(MaxNLocator(7, steps=(1, 2, 5, 10)))

@@ -31,6 +31,7 @@ from marl_envs.errors import unknown
 _HEADINGS = {
     VALIDATION_CURVE: "Validation success, greedy",
     "success": "Training success, as each method samples it",
+    "wins": "Training wins, as each method samples them",
     "return": "Training return, as each method samples it",
     "turns": "Turns per training episode",
     "influence": "Influence",

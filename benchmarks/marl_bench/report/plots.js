@@ -14,10 +14,12 @@ function startPlots(legend) {
     });
     const tick = (value) => (plot.percent ? `${+(100 * value).toFixed(1)}%` : `${+value.toPrecision(4)}`);
     const edge = { stroke: "transparent", spanGaps: true, points: { show: false } };
+    const covering = (_, low, high) =>
+      uPlot.rangeNum(Math.min(low ?? 0, ...plot.covers), Math.max(high ?? 1, ...plot.covers), 0.05, true);
     const shade = methods.length > 4 ? "14" : "2c";
     return {
       width, height: 230, legend: { show: false }, cursor: { show: false }, padding: [8, 16, 0, 0],
-      scales: { x: { time: false }, y: plot.percent ? { range: percentRange } : {} },
+      scales: { x: { time: false }, y: { range: plot.percent ? percentRange : covering } },
       axes: [
         { ...axis(plot.x_label, (_, ticks) => ticks.map((x) => (Number.isInteger(x) ? compact.format(x) : ""))), size: 24 },
         { ...axis(plot.y_label, (_, ticks) => ticks.map(tick)), size: 46 },
@@ -26,7 +28,8 @@ function startPlots(legend) {
       series: [{}, ...methods.flatMap((method) => {
         const pen = () => colour(method);
         const points = { show: true, size: plot.lines[method].x.length > 40 ? 3 : 5, stroke: pen, fill: pen };
-        return [{ stroke: pen, dash: pens.get(method).dashes, width: 1.6, spanGaps: true, points }, edge, edge];
+        const thickness = pens.get(method).colour ? 1.6 : 3.4; // the baseline shows under a method that equals it
+        return [{ stroke: pen, dash: pens.get(method).dashes, width: thickness, spanGaps: true, points }, edge, edge];
       })],
       bands: methods.map((method, n) => ({ series: [3 * n + 3, 3 * n + 2], fill: () => colour(method) + shade })),
     };

@@ -12,7 +12,7 @@ from marl_bench.measurements import VALIDATION_CURVE, Curve, finite_points, has_
 _MOST_POINTS = 120
 _COLOURS = "#0072b2 #e69f00 #009e73 #d55e00 #cc79a7 #56b4e9 #9467e0 #a9745f #9aa60f".split()
 _DASHES = ((), (6, 3), (1.5, 2.5))
-_ONE_METHOD_EACH = ("success", "return")
+_ONE_METHOD_EACH = ("success", "wins", "return")
 """A sampler that follows its best branches raises these with no better policy, so methods never share their axes."""
 
 
@@ -41,6 +41,8 @@ class Plot:
     lines: Mapping[str, Line]
     """By method."""
     percent: bool = False
+    covers: tuple[float, ...] = ()
+    """Values that the vertical axis always includes, so that a tiny difference looks tiny."""
 
 
 def pens(methods: Sequence[str]) -> dict[str, Pen]:
@@ -85,5 +87,5 @@ def curve_plots(cells: Iterable[Cell], metric: str) -> list[Plot]:
     plots = []
     for title_text, by_method in curves.items():
         if lines := {method: line for method, seeds in by_method.items() if (line := mean_line(seeds))}:
-            plots.append(Plot(title_text, "generated tokens", label, lines, percent=name.endswith("success")))
+            plots.append(Plot(title_text, "generated tokens", label, lines, percent=name.endswith(("success", "wins"))))
     return plots

@@ -84,8 +84,8 @@ def profile_tables(profile: Profile) -> dict[str, Table]:
         "breaking": grid(
             "The size at which each method breaks",
             lambda found: found.breaks_at,
-            "The smallest size of the game at which the method ends under 0.5. A dash marks a method that held at "
-            "every size, or was not run.",
+            "The size of the game from which on the method ends under 0.5. A dash marks a method that held at the "
+            "largest size, or was not run.",
         ),
         "findings": Table(
             "What each probe found",
@@ -104,6 +104,7 @@ def profile_plots(profile: Profile) -> list[Plot]:
     for game, by_method in profile.games.items():
         points = {method: sorted(found.sizes.items()) for method, found in by_method.items() if found.sizes}
         lines = {method: Line([x for x, _ in xy], [y for _, y in xy]) for method, xy in points.items()}
+        size_means = profile.about[game].size_means if game in profile.about else "size"
         if lines:
-            plots.append(Plot(game, profile.about[game].size_means if game in profile.about else "size", "area", lines))
+            plots.append(Plot(game, size_means, "area", lines, covers=(0.0, 1.0)))
     return plots

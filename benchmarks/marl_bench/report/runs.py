@@ -12,7 +12,7 @@ from marl_envs import DataError
 from marl_trainers.folder import RunFolder
 from marl_trainers.settings.plan import Plan
 
-_CURVES = ("eval_success", "success", "turns", "influence", "return", "entropy")
+_CURVES = ("eval_success", "success", "wins", "turns", "influence", "return", "entropy")
 
 
 def run_cell(folder: Path) -> Cell:

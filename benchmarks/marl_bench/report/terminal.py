@@ -8,9 +8,9 @@ import rich.table
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from marl_bench.report.exports import one_line
 from marl_bench.report.page import Report
 from marl_bench.report.tables import Rate, Table, Value, text
+from marl_bench.sheets import one_line
 
 _STYLES = {"better": "green", "worse": "red"}
 _DISPENSABLE = ("Holm p", "environments", "seeds", "faults", "success", "measure")
@@ -46,7 +46,7 @@ def _file_names(report: Report) -> Iterator[str]:
     if report.exports:
         yield f"Exports, in {report.page.parent}:"
     for paths in report.exports.values():
-        yield "  ".join(["", *(path.name for path in paths)])
+        yield " ".join(path.name for path in paths)
 
 
 def _narrowed(table: Table, width: int) -> Table:

@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from marl_bench.report.exports import one_line
 from marl_bench.report.tables import Rate, Table, Value, text
+from marl_bench.sheets import one_line
 
 # In points, at \footnotesize. The page is 345 wide and 550 high.
 _WIDTH, _HEIGHT, _LINE, _GAP = 340.0, 530.0, 9.5, 6.0
