@@ -220,7 +220,7 @@ def test_benchmark_folders_pool_their_seeds_and_never_count_one_twice(tmp_path):
     assert [(c.method, c.seed) for c in read_results(folders).cells] == [("grpo", 0), ("grpo", 1), ("grpo (again)", 0)]
 
 
-@pytest.mark.parametrize("change", [{"revision": 2}, {"tasks": "abc"}])
+@pytest.mark.parametrize("change", [{"revision": 2}, {"data_digest": "abc"}])
 def test_runs_on_other_rules_or_data_are_kept_apart(tmp_path, change):
     run(tmp_path / "a"), run(tmp_path / "b", seed=1)
     write_json(tmp_path / "b" / "config.json", read_json(tmp_path / "b" / "config.json") | change)
@@ -257,7 +257,7 @@ def test_mistakes_are_named(tmp_path):
         ([[good, tmp_path / "empty"]], "holds no finished cell"),
         ([[good], None, "grpo"], "unknown baseline 'grpo'; choose from mine"),
         ([[good], good], "not written by marl report"),
-        ([[good], good / "cells/e/0/seed-0.json/a.html"], "cannot write"),
+        ([[good], good / "cells/e/00/seed-0.json/a.html"], "cannot write"),
         ([[saved(tmp_path / "wild", cell("a", 0, float("nan")))]], "impossible score"),
     ]:
         with pytest.raises(UsageError, match=message):

@@ -111,8 +111,8 @@ def _draw(axes: Any, plot: Plot, pen_of: Mapping[str, Pen]) -> dict[str, Any]:
             shade = min(0.18, 0.6 / len(plot.lines))
             axes.fill_between(line.x, line.low, line.high, color=colour, alpha=shade, linewidth=0)
         (handles[method],) = axes.plot(
-            line.x, line.mean, color=colour, dashes=pen.dashes, linewidth=1.3 if pen.colour else 1.9,
-            zorder=2 if pen.colour else 3, marker="o" if len(line.x) <= _FEW_POINTS else None, markersize=3,
+            line.x, line.mean, color=colour, dashes=pen.dashes, linewidth=1.3 if pen.colour else 2.6,
+            zorder=3 if pen.colour else 2, marker="o" if len(line.x) <= _FEW_POINTS else None, markersize=3,
         )  # fmt: skip
     axes.update_datalim([(0, value) for value in plot.covers], updatex=False)
     axes.autoscale_view()

@@ -32,7 +32,7 @@ def run_cell(folder: Path) -> Cell:
             "request": {
                 **{name: settings.pop(name, None) for name in ("algorithm", "model", "policies", "eval_data")},
                 "env_arg": options,
-                "data_digest": settings.pop("tasks", None),
+                "data_digest": settings.pop("data_digest", None),
                 "set": settings,
             },
             "steps": result.get("steps", 0),
