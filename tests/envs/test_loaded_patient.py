@@ -255,3 +255,14 @@ except marl_envs.UsageError as error:
     done = subprocess.run([sys.executable, "-c", program], env=offline, capture_output=True, text=True, check=True)
     (line,) = done.stdout.splitlines()
     assert "all-MiniLM-L6-v2" in line and "MARL_ENCODER" in line
+
+
+def test_onnx_runtime_is_told_to_send_no_usage_report_before_it_starts(tmp_path, monkeypatch):
+    (tmp_path / "onnxruntime.py").write_text(
+        "import os\nraise LookupError(os.getenv('ORT_DISABLE_TELEMETRY'))", "utf-8"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "onnxruntime", raising=False)
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+    with pytest.raises(LookupError, match=r"^1$"):
+        encoder._open.__wrapped__()

@@ -39,9 +39,12 @@ def fetch() -> tuple[Path, ...]:
 
 @cache
 def _open() -> tuple[Any, Any]:
+    # ONNX Runtime sends usage reports unless it is told not to: on most systems before it starts, on Windows after.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
     from tokenizers import Tokenizer
 
+    onnxruntime.disable_telemetry_events()
     weights, vocabulary = fetch()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # so that sums are made in one order, and the trainer keeps its cores
