@@ -38,12 +38,15 @@ def check_version(stored: Any, where: object) -> None:
 
 
 def write_episodes(path: str | os.PathLike[str], episodes: Iterable[Episode]) -> None:
-    """Append episodes to a file."""
-    with open(path, "a", encoding="utf-8", newline="\n") as file:
+    """Append `episodes` to the file at `path`."""
+    with open(path, "a+b") as file:
+        file.seek(max(0, file.tell() - 1))
+        if file.read(1) not in (b"", b"\n"):  # a line that was cut off must not take a new episode with it
+            file.write(b"\n")
         for episode in episodes:
             fields = _adapter().dump_python(episode, mode="json", exclude=_NOT_STORED)
             fields |= without_secrets({"options": fields["options"], "fault": fields["fault"]})
-            file.write(json.dumps({"format_version": FORMAT_VERSION, **fields}) + "\n")
+            file.write(json.dumps({"format_version": FORMAT_VERSION, **fields}).encode() + b"\n")
 
 
 def read_episodes(path: str | os.PathLike[str]) -> Iterator[Episode]:

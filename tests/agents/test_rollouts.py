@@ -70,7 +70,14 @@ def test_records_round_trip_and_refuse_later_formats(env, tmp_path):
     write_episodes(path, [replace(episode, labels={"step": 3}) for episode in episodes])
     assert list(read_episodes(path)) == [replace(episode, labels={"step": 3}) for episode in episodes]
     record = json.loads(path.read_bytes().splitlines()[0])
-    for change, cause in [({"format_version": 2}, "line 1: format 2 is newer"), ({"turns": 3}, "line 1: turns")]:
+    for change, cause in [({"format_version": 99}, "line 1: format 99 is newer"), ({"turns": 3}, "line 1: turns")]:
         path.write_text(json.dumps(record | change), encoding="utf-8")
         with pytest.raises(DataError, match=cause):
             list(read_episodes(path))
+
+
+def test_an_episode_appended_after_a_line_that_was_cut_off_has_a_line_of_its_own(env, tmp_path):
+    (path := tmp_path / "episodes.jsonl").write_text('{"format_ver', encoding="utf-8")
+    write_episodes(path, episodes := rollout([env], load_policies(env, "expert")))
+    path.write_bytes(path.read_bytes().partition(b"\n")[2])
+    assert list(read_episodes(path)) == episodes
