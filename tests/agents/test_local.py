@@ -67,7 +67,7 @@ def test_replaying_recorded_steps_gives_the_same_rollouts(tokenizer, monkeypatch
     """All of the CUDA graph path but the capture itself: a replay here reads only the recorded plan's tensors."""
     policies = team(small_model(tokenizer), tokenizer, temperature=1.0, max_completion_length=12)
     expected, recorded = rollout(short_games([0, 0, 1, 2, 2]), policies), []
-    monkeypatch.setattr(forward, "tuned_for_cuda", lambda device: True)
+    monkeypatch.setattr(forward, "takes_graphs", lambda model: True)
     monkeypatch.setattr(graphs, "_capture", lambda step, pool: recorded.append(step) or step)
     for ours, theirs in zip(rollout(short_games([0, 0, 1, 2, 2]), policies), expected, strict=True):
         assert [turn.token_ids for turn in ours.turns] == [turn.token_ids for turn in theirs.turns]

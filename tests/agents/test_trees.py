@@ -144,7 +144,7 @@ def test_ten_times_the_size_costs_what_its_tokens_need_and_no_more_memory(tokeni
 def test_the_flex_attention_mask_gives_the_same_scores(tokenizer, monkeypatch, budget):
     """Forward only, and not compiled: that is all that FlexAttention does on a CPU."""
     model, turns = small_model(tokenizer), group(140, 3, 2)
-    monkeypatch.setattr(forward, "_takes_flex", lambda device, depth: True)
+    monkeypatch.setattr(forward, "takes_flex", lambda model: True)
     monkeypatch.setattr(attention, "_Blocks", None)
     for turn, logprobs in zip(turns, Scorer(model, budget=budget).logprobs(turns), strict=True):
         assert logprobs.tolist() == pytest.approx(plain_logprobs(model, turn).tolist(), abs=1e-4)

@@ -10,6 +10,8 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from marl_agents.local.switches import turned_off
+
 _NAME = "marl_tree"
 _SERVED = ("llama", "qwen2", "qwen3")
 _KEPT_DEPTHS = 8  # the backward pass recomputes the weights of longer paths, so that memory is linear in the tokens
@@ -52,7 +54,8 @@ def serves(model: Any) -> bool:
     config = model.config
     rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "default")
     windowed = "sliding_attention" in (getattr(config, "layer_types", None) or ())
-    return config.model_type in _SERVED and not windowed and rope not in ("dynamic", "longrope")
+    exact = config.model_type in _SERVED and not windowed and rope not in ("dynamic", "longrope")
+    return exact and "prefix_trees" not in turned_off(model)
 
 
 def install(model: Any) -> bool:

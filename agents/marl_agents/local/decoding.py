@@ -15,6 +15,7 @@ from transformers import GenerationConfig, LogitsProcessorList
 from marl_agents.local import attention, forward
 from marl_agents.local.graphs import Graphs
 from marl_agents.local.stores import Cache, PackedWeights
+from marl_agents.local.switches import turned_off
 from marl_agents.local.tree import Run, TokenTree, shared_length
 from marl_agents.policy import Sampling
 
@@ -54,11 +55,15 @@ class Decoder:
 
     def __init__(self, model: Any, sampling: Sampling, stop_ids: Collection[int]) -> None:
         self._model, self._sampling, self._stop_ids = model, sampling, stop_ids
-        self._trees = attention.install(model)
         config, (heads, depth) = model.config.get_text_config(), forward.key_shape(model)
         self._values_a_token = 2 * config.num_hidden_layers * heads * depth
         self._max_rows = max(1, _LOGITS_AT_ONCE // config.vocab_size)
         self.clear()
+
+    @staticmethod
+    def takes_trees(model: Any) -> bool:
+        """Whether `model` decodes from a cache of tree nodes. Otherwise its own `generate` runs on padded rows."""
+        return attention.install(model) and "tree_decoding" not in turned_off(model)
 
     def clear(self) -> None:
         self._packed: PackedWeights | None = None
@@ -70,29 +75,29 @@ class Decoder:
         self._graphs: Graphs | None = None
 
     def complete(self, drafts: Sequence[Draft]) -> None:
-        dtype = forward.compute_dtype(self._model)
+        dtype, trees = forward.compute_dtype(self._model), self.takes_trees(self._model)
         self._cache_bytes = self._cache_bytes or cache_bytes(self._model.device)
         budget = self._cache_bytes // (self._values_a_token * dtype.itemsize)
-        if self._packed is None and self._trees and PackedWeights.suit(self._model, dtype):
+        if self._packed is None and trees and PackedWeights.suit(self._model, dtype):
             self._packed = PackedWeights(self._model, dtype)
-        for batch, tokens in self._batches(sorted(drafts, key=lambda draft: draft.prompt), budget):
+        for batch, tokens in self._batches(sorted(drafts, key=lambda draft: draft.prompt), budget, trees):
             if len(self._tree) + tokens > budget:
                 prompts = {draft.prompt for draft in batch}
                 if len(self._tree) + sum(map(self._tree.missing, prompts)) + sum(d.limit for d in batch) > budget:
                     self._evict()
-            if self._trees:
+            if trees:
                 with self._packed.in_place() if self._packed else nullcontext():
                     self._on_tree(batch, budget)
             else:
                 self._on_rows(batch)
 
-    def _batches(self, drafts: Sequence[Draft], budget: int) -> Iterator[tuple[list[Draft], int]]:
+    def _batches(self, drafts: Sequence[Draft], budget: int, trees: bool) -> Iterator[tuple[list[Draft], int]]:
         """Batches whose keys and values fit an empty cache, each with its number of tokens."""
         batch: list[Draft] = []
         tokens = 0
         for draft in drafts:
             needed = len(draft.prompt) + draft.limit
-            shared = shared_length(batch[-1].prompt, draft.prompt) if batch and self._trees else 0
+            shared = shared_length(batch[-1].prompt, draft.prompt) if batch and trees else 0
             if batch and (tokens + needed - shared > budget or len(batch) == self._max_rows):
                 yield batch, tokens
                 batch, tokens, shared = [], 0, 0
@@ -105,7 +110,7 @@ class Decoder:
         runs = {prompt: self._tree.add(prompt) for prompt in dict.fromkeys(draft.prompt for draft in drafts)}
         capacity = self._cache.capacity
         self._cache.reserve(len(self._tree) + sum(draft.limit for draft in drafts), budget)
-        if self._cache.capacity != capacity and forward.tuned_for_cuda(self._model.device):
+        if self._cache.capacity != capacity and forward.takes_graphs(self._model):
             self._graphs = Graphs(self._model)
         logits = self._prefill(list(runs.values()))
         place = {prompt: index for index, prompt in enumerate(runs)}

@@ -1,7 +1,6 @@
 """Running a model on the nodes of a prefix tree, so that each distinct prefix is computed once."""
 
 import importlib.util
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import torch
 from marl_agents.local import blocks
 from marl_agents.local.attention import Plan, Store
 from marl_agents.local.stores import Cache
+from marl_agents.local.switches import turned_off
 from marl_agents.local.tree import Run, TokenTree
 
 _BUCKET_VALUES = {"cpu": 2**21, "other": 2**28}  # on a CPU, what a bucket gathers and scores should stay in its cache
@@ -40,14 +40,16 @@ def longrope_threshold(model: Any) -> int | None:
     return rope.get("original_max_position_embeddings") or config.original_max_position_embeddings
 
 
-def tuned_for_cuda(device: torch.device) -> bool:
-    """Whether to use CUDA graphs and FlexAttention. Without them a GPU runs the same code as a CPU."""
-    return device.type == "cuda" and not os.environ.get("MARL_PLAIN_CUDA")
+def takes_graphs(model: Any) -> bool:
+    """Whether `model` decodes by replaying CUDA graphs."""
+    return model.device.type == "cuda" and "cuda_graphs" not in turned_off(model)
 
 
-def _takes_flex(device: torch.device, depth: int) -> bool:
-    """Its kernels need Triton, and heads at least 16 deep."""
-    return tuned_for_cuda(device) and depth >= 16 and importlib.util.find_spec("triton") is not None
+def takes_flex(model: Any) -> bool:
+    """Whether `model` scores with FlexAttention, whose kernels need Triton and heads at least 16 deep."""
+    if model.device.type != "cuda" or "flex_attention" in turned_off(model):
+        return False
+    return key_shape(model)[1] >= 16 and importlib.util.find_spec("triton") is not None
 
 
 def make_plan(
@@ -82,7 +84,7 @@ def make_plan(
         return Plan(ids, tensor(nodes[order]), tensor(row.positions[order]), tensor(np.argsort(order)[wanted]), store)
 
     heads, depth = key_shape(model)
-    if not cached and _takes_flex(device, depth):
+    if not cached and takes_flex(model):
         plan = in_order(np.arange(len(nodes)))
         plan.block_mask = _block_mask(runs, len(tree), device)
         return plan

@@ -9,6 +9,7 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from marl_agents.local.checks import check_on_accelerator
 from marl_agents.local.policy import LocalPolicy
 from marl_agents.policy import Sampling
 from marl_envs import UsageError
@@ -64,6 +65,7 @@ class ModelShelf:
             model, tokenizer = load_model(source, revision=revision)
             cast_weights(model, best_dtype(best_device()))
             self._models[name] = model.to(best_device()), tokenizer
+            check_on_accelerator(model)
         model, tokenizer = self._models[name]
         label = None
         if adapter is not None:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from marl_agents.local.attention import Pair
+from marl_agents.local.switches import turned_off
 
 # In parameters. On a CPU smaller models gain nothing, and each role has its own copy.
 _PACKED_SIZES = {"cpu": range(10**7, 10**9), "cuda": range(4 * 10**9)}
@@ -99,7 +100,8 @@ class PackedWeights:
             helps = dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported()
         else:
             helps = dtype != model.dtype
-        return helps and model.num_parameters() in _PACKED_SIZES.get(device, ())
+        fits = model.num_parameters() in _PACKED_SIZES.get(device, ())
+        return helps and fits and "packed_weights" not in turned_off(model)
 
     @contextmanager
     def in_place(self) -> Iterator[None]:
