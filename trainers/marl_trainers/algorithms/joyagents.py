@@ -4,7 +4,7 @@
     A = z(R) within the node's group
 
 Failures pay no length cost: where every branch fails, z would scale it to full size and pay the quickest failure.
-Each role has its own weights and its own memory.
+Each role has its own weights. The paper's memory is the setting `memory`, which is off: it distracts a small model.
 """
 
 from collections import defaultdict
@@ -49,5 +49,5 @@ def joyagents(*, top_groups: int | None = 5, efficiency_weight: float = 0.1) -> 
         credit=credit,
         sampler=node_wise,
         selection=most_varied,
-        defaults={"num_generations": 5, "weights": "separate", "memory": True},
+        defaults={"num_generations": 5, "weights": "separate"},
     )
