@@ -14,7 +14,7 @@ class TakeAway(Game[Task]):
     competitive = True
 
     def generate(self, rng: Random) -> Task:
-        return Task(question=f"{rng.randint(9, 16)} {rng.choice(THINGS)}", answer="")
+        return Task(question=f"{rng.randint(5, 11)} {rng.choice(THINGS)}", answer="")
 
     def instructions(self, role: str) -> str:
         return "Take 1, 2 or 3."

@@ -32,6 +32,8 @@ def test_validation_comes_at_each_share_of_a_budget_in_tokens(build):
         tokens += row.get("generated_tokens", 0)
         quarters += [int(tokens // 200)] * ("eval_success" in row)
     assert quarters == [0, 1, 2, 3, 4] and trainer.state.global_step > 4
+    again = build(max_steps=None, output_dir=trainer.args.output_dir, eval_episodes=2, score_base=False)
+    assert again.train(True).global_step == trainer.state.global_step  # the budget holds in a resume
 
 
 def test_a_competitive_game_is_scored_against_fixed_opponents(build):

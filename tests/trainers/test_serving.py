@@ -240,7 +240,7 @@ def test_what_a_server_cannot_do_is_refused(build):
             build(rollout_server=url, **SMALL).train()
         with pytest.raises(UsageError, match="cannot take full weights; set weights=lora"):
             build(rollout_server=url)
-        with pytest.raises(UsageError, match="not of the form http"):
+        with pytest.raises(UsageError, match="of the form http"):
             build(rollout_server=url.removeprefix("http://"), **SMALL)
         with pytest.raises(UsageError, match="rollout_server needs num_iterations=1"):
             MultiAgentGRPOConfig(rollout_server=url, num_iterations=2)

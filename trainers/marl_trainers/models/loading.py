@@ -88,7 +88,7 @@ def _load(spec: Any, tokenizer: Any, warmed: bool, options: Mapping[str, Any]) -
     model, published_tokenizer = load_model(spec, **options)
     source = str(Path(spec).expanduser().resolve()) if Path(spec).expanduser().is_dir() else spec
     # A run may be trained further, and its weights then change.
-    as_published = not warmed and tokenizer is None and options.keys() <= {"trust_remote_code"}
+    as_published = not warmed and tokenizer is None and options.keys() <= {"trust_remote_code", "revision"}
     if not as_published and not getattr(model, "is_quantized", False):  # packed weights cannot be copied plainly
         return Base(model, tokenizer or published_tokenizer, [], warmed=warmed)
     mark = base_mark(source, getattr(model.config, "_commit_hash", None))

@@ -29,7 +29,7 @@ class ModelValueHead:
     Args:
         policy: Renders the views, and with the trunk `policy` also gives their hidden states.
         weights: Those of the policy.
-        learning_rate: Of the copy, or with the trunk `policy` of the head. `None` is a rate that suits the head's width.
+        learning_rate: Of the copy, or with the trunk `policy` of the head. `None` suits the head's width.
         budget: Distinct tokens in one pass.
     """
 

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from marl_agents import Episode
+from marl_agents.bases import FOLDER_MARK
 from marl_agents.local import attention
 from marl_agents.local.models import best_dtype, load_model
 from marl_agents.teams import find_team
@@ -78,9 +79,9 @@ def set_up(
         return list(islice(played, teacher.SAMPLE_EPISODES))
 
     def nano(role: str) -> tuple[Any, Any]:
-        return _stored_nano(prepared, role) or ranks.from_first(
-            lambda: make_nano(sample(teacher_for(args, request, True)), args.seed, args.context_length)
-        )
+        player = teacher_for(args, request, is_nano=True)
+        stored = _stored_nano(prepared, role)
+        return stored or ranks.from_first(lambda: make_nano(sample(player), args.seed, args.context_length))
 
     def measure(player: str) -> Lengths:
         nonlocal lengths
@@ -88,6 +89,8 @@ def set_up(
         return lengths
 
     loading = {"trust_remote_code": args.trust_remote_code, **(args.model_init_kwargs or {})}
+    if resumed.get("base_mark") and not resumed["base_mark"].startswith(FOLDER_MARK):
+        loading["revision"] = resumed["base_mark"]  # the hub may have a later one
     bases = load_bases(request.model, request.tokenizer, roles, loading, nano)
     if not all(attention.serves(base.model) for base in bases):
         logger.warning("prefix trees do not serve this architecture; using padded rows, which is slower")

@@ -123,7 +123,8 @@ class Stages:
         folder.write_config(self._run.config)
         if result is not None:  # it goes further, and must not pass for finished meanwhile
             folder.result.unlink()
-            if checkpoint and step_of(checkpoint) >= result["steps"] and folder.final.exists():
+            kept_elsewhere = step_of(checkpoint) >= result["steps"] or folder.roles.exists()
+            if kept_elsewhere and folder.final.exists():
                 discard(folder.final)
         folder.rewind(None if fresh else checkpoint or folder.start)
         if fresh:

@@ -37,7 +37,8 @@ def start_key(request: Request, holdout: Holdout | None = None) -> str:
     asked = {name: value for name, value in request.asked.items() if value is not None and name != "seed"}
     settings = merged(request.defaults, asked) | request.describe()
     settings["data_digest"] = (holdout or tasks_of(request)).digest
-    settings["policies"] = {role: TRAIN if spec == FROZEN else spec for role, spec in settings["policies"].items()}
+    if not settings["memory"] and not request.env.game.competitive:  # or only trained roles have memories and scores
+        settings["policies"] = {role: TRAIN if spec == FROZEN else spec for role, spec in settings["policies"].items()}
     settings["roles"] = {
         f"{role}.{name}": value
         for role, chosen in settings.get("roles", {}).items()

@@ -60,7 +60,7 @@ class ModelFacts:
     thinks: bool
     """Whether a chat template has a place for thinking."""
     lengths: Callable[[str], Lengths] | None
-    """Plays the named teacher, so it is called only for a setting that depends on it. `None` if the game has no teacher."""
+    """Plays the named teacher, so only a setting that depends on it calls it. `None` if the game has no teacher."""
 
 
 def with_defaults(
@@ -73,6 +73,8 @@ def with_defaults(
             raise unknown("setting in the algorithm's defaults", name, known)
     # Defaults and presets may have changed since a run began.
     kept = {name: value for name, value in resumed.items() if name in request.defaults or name in _KEPT_ON_RESUME}
+    if resumed and "max_steps" not in request.asked:  # or the steps that were kept might never end
+        kept["max_generated_tokens"] = resumed["max_generated_tokens"]
     settings = merged(request.defaults | kept, request.asked)
     _round_for_algorithm(settings, request.asked, "num_generations", "per_device_train_batch_size")
     settings.setdefault("save_steps", config.save_steps)
