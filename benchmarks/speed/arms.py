@@ -103,7 +103,7 @@ class _Padded(_Stock):
     """The same rows, but a row's cache lasts from turn to turn, and only completions go through the vocabulary."""
 
     def _generator(self) -> Generate:
-        return PaddedGenerate(self.model, self.generation_config, keep=True)
+        return PaddedGenerate(self.model, self.generation_config)
 
     def _get_per_token_logps_and_entropies(
         self, model: Any, ids: torch.Tensor, mask: torch.Tensor, kept: int, *_: Any, **__: Any

@@ -1,4 +1,4 @@
-"""What `training.py` and `generation.py` share: their options, and the file of results."""
+"""The options of `training.py`, and the file of its results."""
 
 import argparse
 import json

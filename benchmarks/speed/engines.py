@@ -74,10 +74,10 @@ def _dictating(model: Any, replies: Sequence[Ids]) -> Iterator[None]:
 
 
 class PaddedGenerate:
-    """`generate` on padded rows. With `keep`, a row's keys and values last from one turn to the next."""
+    """`generate` on padded rows. A row's keys and values last from one turn to the next."""
 
-    def __init__(self, model: Any, config: Any, *, keep: bool) -> None:
-        self._model, self._config, self._keep = model, copy.deepcopy(config), keep
+    def __init__(self, model: Any, config: Any) -> None:
+        self._model, self._config = model, copy.deepcopy(config)
         self._config.return_dict_in_generate = True
         self._known: list[list[int]] = []
         self._ids = self._mask = torch.zeros(1, 0, dtype=torch.long, device=model.device)
@@ -98,8 +98,8 @@ class PaddedGenerate:
         said = output.sequences[:, ids.shape[1] :]
         ends = torch.isin(said, said.new_tensor(self._config.eos_token_id)).long()
         real = ends.cumsum(1) == ends
-        if self._keep:  # the last token has not been through the model
-            self._ids, self._mask = output.sequences[:, :-1], torch.cat([mask, real], 1)[:, :-1]
-            self._known = [row[own.bool()].tolist() for row, own in zip(self._ids, self._mask, strict=True)]
-            self._cache = output.past_key_values
+        # The last token has not been through the model.
+        self._ids, self._mask = output.sequences[:, :-1], torch.cat([mask, real], 1)[:, :-1]
+        self._known = [row[own.bool()].tolist() for row, own in zip(self._ids, self._mask, strict=True)]
+        self._cache = output.past_key_values
         return [row[own].tolist() for row, own in zip(said, real, strict=True)]

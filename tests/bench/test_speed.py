@@ -13,8 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:You are using 'rollout_func'", "
 @pytest.fixture
 def speed(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks" / "speed")
-    for command in ("training", "generation"):
-        monkeypatch.setattr(f"{command}.free_memory", lambda: None)
+    monkeypatch.setattr("training.free_memory", lambda: None)
     return importlib.import_module
 
 
@@ -43,12 +42,6 @@ def test_all_arms_find_the_same_gradient_and_ours_computes_least(speed, sampler,
     )
     assert padded["tokens_computed"]["update"] > ours["tokens_computed"]["update"]
     assert 0 < result["ours_with_half_tied"]["tokens"]["trained"] < result["tokens"]["trained"]
-
-
-def test_every_engine_says_the_script(speed, tmp_path):
-    engines = measure(speed("generation"), tmp_path, "--workload=branching", "--set=level=0")["engines"]
-    assert len({engine["generated"] for engine in engines.values()}) == 1
-    assert min(engines, key=lambda name: engines[name]["computed"]) == "ours"
 
 
 def test_the_replies_of_a_group_part_at_once(speed):

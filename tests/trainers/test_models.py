@@ -7,6 +7,7 @@ import pytest
 import torch
 from transformers import TrainingArguments
 
+from marl_agents.local import attention, checks
 from marl_envs import UsageError, make
 from support import small_model
 
@@ -27,6 +28,16 @@ def test_float16_passes_over_a_step_with_no_gradient_and_keeps_its_scale(build):
     trainer = build(env=make("math_hier-v0", level=0, max_turns=1), fp16=True)
     trainer.accelerator.scaler, trainer.accelerator.native_amp = torch.amp.GradScaler("cpu"), True  # as on a GPU
     assert trainer.train().global_step == 2 and trainer.accelerator.scaler.get_scale() == 2**16
+
+
+def test_a_run_goes_on_without_a_fast_path_that_fails_its_check(build, monkeypatch, caplog):
+    weigh = attention._weigh
+    monkeypatch.setattr(attention, "_weigh", lambda rows, mask, *rest: weigh(rows, torch.zeros_like(mask), *rest))
+    monkeypatch.setattr(checks, "needs_check", lambda device: True)
+    trainer = build(weights="lora", max_steps=1, per_device_train_batch_size=4)
+    trainer.train()
+    step = trainer.state.log_history[0]
+    assert caplog.text.count("prefix_trees is turned off") == 1 and step["log_ratio"] < 1e-5 < step["grad_norm"]
 
 
 def test_quantised_weights_need_adapters(build, tokenizer):

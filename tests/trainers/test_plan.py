@@ -42,6 +42,10 @@ def test_an_algorithms_defaults_hold_unless_the_user_names_the_setting(build):
         build(with_defaults(epsilom=0.1))
 
 
+def test_settings_of_a_memory_turn_it_on(build):
+    assert build(memory_kwargs={"capacity": 3})._roster.memories and not build()._roster.memories
+
+
 def test_a_config_knows_what_was_asked_of_it():
     args = MultiAgentGRPOConfig("out", epsilon=0.2, learning_rate=None, save_total_limit=None)
     args.beta, args.roles["left"] = 0.5, {"temperature": 2}

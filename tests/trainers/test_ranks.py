@@ -85,6 +85,7 @@ def own_algorithm():
 SYNCHRONOUS = [name for name in BUILT_IN if find_algorithm(name).schedule is None]
 COMPARED = {
     **{name: {"algorithm": name} for name in SYNCHRONOUS},
+    "joyagents": {"algorithm": "joyagents", "memory": True},
     "own": {"algorithm": own_algorithm},
     "adapters": {"weights": "lora", "beta": 0.1, "warm_start_steps": 1, "warm_start_batch_size": 2, "lora_rank": 2},
     "lopsided": {"weights": "separate", "tasks": ("pair", "alone")},
@@ -94,7 +95,7 @@ COMPARED = {
     "fsdp, lopsided": {"fsdp": True, "weights": "separate", "tasks": ("pair", "alone")},
 }
 RESUMED = {
-    "memory": {"algorithm": "joyagents", "eval_episodes": 2, "eval_steps": 2},
+    "memory": {"algorithm": "joyagents", "memory": True, "eval_episodes": 2, "eval_steps": 2},
     "signal": {"algorithm": own_algorithm, "weights": "lora", "lora_rank": 2},
     "fsdp in bfloat16": {"fsdp": True, "bf16": True},
 }

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from marl_agents.local.checks import check_on_accelerator
 from marl_agents.teams import write_json
 from marl_envs import UsageError
 from marl_envs.cache import staged
@@ -40,6 +41,7 @@ class Stages:
     def __init__(self, run: Run) -> None:
         self._run, self._folder, self.scoring = run, run.folder, Scoring(run)
         self._began = time.monotonic()
+        self._unchecked = {run.roster.weights.of(role) for role in run.roster.local}
 
     @contextmanager
     def begun(self, resume: str | bool | None, server: RolloutServer | None = None) -> Iterator[Standing]:
@@ -51,6 +53,7 @@ class Stages:
         """
         folder, roster = self._folder, self._run.roster
         ranks.from_first(lambda: self._check_folder(resume))
+        self._check_fast_paths()
         with folder.writing(), ExitStack() as lock:
             if server is not None:
                 server.check()
@@ -75,6 +78,7 @@ class Stages:
         run, shared = self._run, self._run.shared_start
         if shared is None:
             raise UsageError("the trainer was given no folder as its start")
+        self._check_fast_paths()
         key = start_key(run.request, run.holdout)
         with shared.writing(), shared.locked(wait=True):
             if not shared.config.exists():
@@ -87,6 +91,13 @@ class Stages:
             if not shared.start.exists():
                 shared.rewind(None)
                 save_start(run.roster, shared, self._warm_up(shared))
+
+    def _check_fast_paths(self) -> None:
+        """Once for each model, now that it is on its device."""
+        while self._unchecked:
+            weights = self._unchecked.pop()
+            with weights.autocast():
+                check_on_accelerator(weights.model)
 
     def _check_folder(self, resume: str | bool | None) -> None:
         folder = self._folder

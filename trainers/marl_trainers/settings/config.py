@@ -161,7 +161,7 @@ class MultiAgentGRPOConfig(GRPOConfig):
         if self.use_cpu and self.ddp_backend in (None, "gloo"):
             ranks.join_on_cpu(self.ddp_timeout)
         self._follow_launcher()
-        self.activation_checkpointing = bool(self.activation_checkpointing or self.gradient_checkpointing)
+        self.activation_checkpointing: bool = bool(self.activation_checkpointing or self.gradient_checkpointing)
         if self.eval_episodes == 0:
             self.eval_strategy = "no"
         size = self.per_device_train_batch_size or self.generation_batch_size

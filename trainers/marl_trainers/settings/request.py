@@ -43,7 +43,8 @@ class Request:
     @property
     def defaults(self) -> dict[str, Any]:
         """The settings that hold unless the user asks otherwise, whatever the model."""
-        return {"weights": "shared", "num_generations": GROUP_SIZE, "memory": False, **self.algorithm.defaults}
+        memory = bool(self.asked.get("memory_kwargs"))
+        return {"weights": "shared", "num_generations": GROUP_SIZE, "memory": memory, **self.algorithm.defaults}
 
     @cached_property
     def specs(self) -> dict[str, Spec]:
@@ -80,8 +81,11 @@ def _name(thing: object) -> str | None:
 
 def storable(settings: Mapping[str, Any]) -> dict[str, Any]:
     """`settings` as they are stored: in JSON's types, and with no key or password."""
-    text = json.dumps(settings, default=lambda value: asdict(value) if is_dataclass(value) else repr(value))
-    return without_secrets(json.loads(text))
+    return without_secrets(json.loads(json.dumps(settings, default=_plain)))
+
+
+def _plain(value: Any) -> Any:
+    return asdict(value) if is_dataclass(value) and not isinstance(value, type) else repr(value)
 
 
 def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:

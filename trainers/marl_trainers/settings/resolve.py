@@ -125,7 +125,7 @@ def with_presets(args: MultiAgentGRPOConfig, request: Request, models: ModelFact
     size = "tiny" if models.parameters < TINY else "small" if models.parameters < SMALL else "large"
     teacher = teacher_for(args, request, models.is_nano or (models.warmed and size == "tiny"))
     args = replace(args, warm_start_teacher=teacher)
-    preset = _PRESETS[size] | {"warm_start_recall": _RECALL_SHARE if args.memory else 0.0}
+    preset: dict[str, Any] = _PRESETS[size] | {"warm_start_recall": _RECALL_SHARE if args.memory else 0.0}
     if models.warmed or models.lengths is None:
         preset["warm_start_steps"] = 0
     if size == "tiny" and _has_long_episodes(args, models, teacher):  # so that a run still takes minutes
