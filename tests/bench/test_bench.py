@@ -12,7 +12,7 @@ from marl_bench import cells
 from marl_bench.cli import app
 from marl_bench.runner.agenda import make_agenda
 from marl_bench.runner.recipe import built_in, read_recipe
-from marl_bench.runner.requests import merged
+from marl_bench.runner.requests import with_flags
 from marl_bench.runner.stored import Slot, locked
 from marl_bench.runner.training import make_trainer
 from marl_envs import UsageError
@@ -342,7 +342,7 @@ def test_a_cell_of_format_1_goes_on_from_the_model_that_it_began_with(fresh):
     start, run = Path("out/starts/vowels-01234567/seed-0").resolve(), Path("out/runs/vowels/grpo/seed-0")
     make_trainer(job.request["env"], job.request | {"steps": 0, "out": start}).train()
     flags = {"model": str(start / "final"), "level": 0, "out": run, "set": {"warm_start_steps": 0, "score_base": False}}
-    make_trainer(job.request["env"], merged(job.request, flags)).train()
+    make_trainer(job.request["env"], with_flags(job.request, flags)).train()
     whole, config = weights("grpo"), json.loads((run / "config.json").read_bytes())
     write_json(
         run / "config.json", {name: value for name, value in config.items() if name not in ("asked", "revision")}

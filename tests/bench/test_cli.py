@@ -15,6 +15,7 @@ import pytest
 from marl_agents import read_episodes, write_episodes
 from marl_agents.teams import Member, Team
 from marl_bench.cli import main
+from marl_bench.cli.display import show_training
 from marl_bench.runner.training import make_env
 from marl_envs import make
 from marl_envs.data.holdout import hold_out
@@ -53,6 +54,17 @@ def test_train_takes_the_level_of_the_run_that_it_starts_from(marl):
     stored_team("run", "math_hier-v0", ["solo"], level=2)
     assert make_env("math_hier-v0", {"model": "run"}).options["level"] == 2
     assert make_env("math_hier-v0", {"model": "run", "level": 3}).options["level"] == 3
+
+
+def test_a_set_that_the_base_did_not_play_has_no_row_for_it(capsys):
+    """A competitive game's team also plays its own warm start, which the base comes before."""
+    scores = {"success": 0.5, "ci95": [0.25, 0.75], "tasks": 8}
+    later = {"sets": {"test": scores, "test-start": scores}}
+    show_training(
+        {"base": {"sets": {"test": scores}}, "warm_start": later, "final": later, "steps": 1}, (), Path(), None
+    )
+    out = capsys.readouterr().out
+    assert (out.count("base"), out.count("after RL")) == (1, 2)
 
 
 def test_list_names_environments_and_algorithms(marl):

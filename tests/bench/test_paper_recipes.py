@@ -5,7 +5,7 @@ import re
 import pytest
 
 from marl_agents import read_episodes
-from marl_bench.runner.requests import merged, read_settings, train_flags
+from marl_bench.runner.requests import read_settings, train_flags, with_flags
 from marl_bench.runner.training import make_trainer
 from marl_trainers.folder import RunFolder
 from support import ROOT, public, small_model
@@ -26,7 +26,7 @@ def test_the_recipe_runs_shrunken(path, tokenizer, tmp_path):
         changes["data"] = str(public("math/deepscaler_aime"))
         changes["eval_data"] = {name: str(public(f"math/{LOCAL.get(name, name)}")) for name in request["eval_data"]}
     steps = int(request["algo"] != "mrlx")  # test_cotraining.py runs Ray
-    trainer = make_trainer(re.search(r"train (\S+-v0)", text)[1], merged(request, changes | {"steps": steps}))
+    trainer = make_trainer(re.search(r"train (\S+-v0)", text)[1], with_flags(request, changes | {"steps": steps}))
     trainer.train()
     config = RunFolder(changes["out"]).read_config()
     used = config["args"] | config["args"]["algorithm_kwargs"]

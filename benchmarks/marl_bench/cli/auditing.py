@@ -29,7 +29,8 @@ def destination(kind: str, env_id: str, out: Path | None, name: str | None) -> P
         return None
     stem = checked_name(name, "--name") if name else re.sub(r"[^\w.-]", "-", f"{kind}-{env_id.rpartition(':')[2]}")
     (out / "audits").mkdir(parents=True, exist_ok=True)
-    if (path := out / "audits" / f"{stem}.json").exists():
+    path = out / "audits" / f"{stem}.json"
+    if path.exists():
         raise UsageError(f"{path} exists already; remove it, or choose another --name")
     return path
 

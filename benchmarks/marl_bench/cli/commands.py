@@ -127,14 +127,14 @@ def train(
     """Warm-start a team on scripted play, train it by RL, and score it on held-out tasks."""
     from marl_bench.cli.flags import assignments, by_name, models
     from marl_bench.cli.training import run_training
-    from marl_bench.runner.requests import merged, named_sets, read_settings, train_flags
+    from marl_bench.runner.requests import named_sets, read_settings, train_flags, with_flags
 
     flags = {
         "algo": algo, "model": models(model or []), "data": data, "level": level, "solo": solo or None, "steps": steps,
         "seed": seed, "out": out, "eval_data": named_sets(eval_data or []), "policy": by_name(policy or []),
-        "env_arg": assignments(env_arg or []), "set": merged(assignments(settings or []), {"ray_address": ray_address}),
+        "env_arg": assignments(env_arg or []), "set": with_flags(assignments(settings or []), {"ray_address": ray_address}),
     }  # fmt: skip
-    run_training(env, merged(train_flags(read_settings(config), config) if config else {}, flags), resume)
+    run_training(env, with_flags(train_flags(read_settings(config), config) if config else {}, flags), resume)
 
 
 app.command()(probe)
@@ -174,13 +174,13 @@ def bench(
     from marl_bench.runner.agenda import make_agenda
     from marl_bench.runner.pools import Workers
     from marl_bench.runner.recipe import read_recipe
-    from marl_bench.runner.requests import merged, named_sets
+    from marl_bench.runner.requests import named_sets, with_flags
 
     chosen = read_recipe(recipe)
     for spec in algo or ():
         chosen = chosen.with_algorithm(spec)
-    changes = merged(assignments(settings or []), {"eval_split": "validation" if validation else None})
-    overrides = merged({}, {"model": model, "data": data, "set": changes})
+    changes = with_flags(assignments(settings or []), {"eval_split": "validation" if validation else None})
+    overrides = with_flags({}, {"model": model, "data": data, "set": changes})
     chosen = replace(chosen, seeds=seeds or chosen.seeds, first_seed=first_seed, overrides=overrides)
     folder = (out or Path("runs", Path(recipe).stem + "-validation" * validation)).resolve()
     survey = partial(make_agenda, chosen, folder, only or (), named_sets(eval_data or []), redo)

@@ -115,7 +115,7 @@ def show_training(result: Mapping[str, Any], episodes: Iterable[Episode], folder
     for name in (result["final"] or {}).get("sets", ()):
         table = _table(name, "greedy (95% interval)", "sampled", "tasks")
         for stage, label in _STAGES.items():
-            if result[stage] is not None and (stage != "final" or result["steps"]):
+            if result[stage] is not None and name in result[stage]["sets"] and (stage != "final" or result["steps"]):
                 scores = result[stage]["sets"][name]
                 table.add_row(label, _success(scores), _success(scores.get("sampled")), str(scores["tasks"]))
         show_text(table)

@@ -4,9 +4,10 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from marl_bench.runner.requests import ALL_ROLES, NAMED, merged
+from marl_bench.runner.requests import ALL_ROLES, NAMED
 from marl_envs import UsageError
 from marl_envs.data.cells import RepeatedKey, unique_keys
+from marl_trainers.settings.request import merged
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _TEXT_ONLY = ("prompts", "columns")
@@ -23,7 +24,7 @@ def assignments(items: Iterable[str]) -> dict[str, Any]:
         value: Any = text if len(names) > 1 and names[0] in _TEXT_ONLY else _value(text)
         for name in reversed(names):
             value = {name: value}
-        result = merged(result, value, keep_none=True)
+        result = merged(result, value)
     return result
 
 

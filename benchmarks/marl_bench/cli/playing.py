@@ -10,9 +10,10 @@ from marl_agents.teams import find_team
 from marl_bench.cli import display
 from marl_bench.cli.flags import assignments, by_name
 from marl_bench.runner import trained
-from marl_bench.runner.requests import ALL_ROLES, merged
+from marl_bench.runner.requests import ALL_ROLES, with_flags
 from marl_envs import GameEnv, UsageError
 from marl_envs.core.state import role_of
+from marl_trainers.settings.request import merged
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,10 @@ class Match:
         found = map(find_team, by_name(self.policies).values())
         teams = [team for team in found if team is not None]
         flags = {"data": self.data, "split": self.split, "level": self.level, "solo": self.solo or None}
-        given = merged(merged({}, flags), assignments(self.env_args), keep_none=True)
+        given = merged(with_flags({}, flags), assignments(self.env_args))
         same_game = [team for team in teams if team.env_id == self.env_id]
         inherited = trained.options_for(same_game[0], given.get("data")) if same_game else {}
-        env = marl_envs.make(self.env_id, **merged(inherited, given, keep_none=True))
+        env = marl_envs.make(self.env_id, **merged(inherited, given))
         return env if env.options["split"] == "train" else trained.held_out(env, teams)
 
     def load_policies(self, env: GameEnv, more: Mapping[str, str]) -> dict[str, Policy]:

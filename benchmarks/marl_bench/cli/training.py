@@ -8,20 +8,20 @@ from pathlib import Path
 
 from marl_agents import read_episodes
 from marl_bench.cli import display
-from marl_bench.runner.requests import Request, merged
+from marl_bench.runner.requests import Request, with_flags
 from marl_bench.runner.training import make_trainer, stored_request
 from marl_envs import UsageError
 from marl_trainers.folder import RunFolder
 
 
 def run_training(env_id: str, given: Request, resume: bool = False) -> None:
-    request = merged({}, given)
+    request = with_flags({}, given)
     launched = "WORLD_SIZE" in os.environ  # by torchrun or accelerate
     if (resume or launched) and "out" not in request:
         raise UsageError(f"{'--resume' if resume else 'a run in several processes'} needs the run's folder in --out")
     folder = RunFolder(request.setdefault("out", _new_folder(env_id)))
     if resume:
-        request = merged(stored_request(folder), request)
+        request = with_flags(stored_request(folder), request)
     else:
         folder.check_unused()
     trainer = make_trainer(env_id, request)

@@ -12,7 +12,7 @@ from marl_bench import cells
 from marl_bench.cells import Cell, Score
 from marl_bench.report.runs import run_cell, scores_of
 from marl_bench.runner.recipe import Job
-from marl_bench.runner.requests import merged
+from marl_bench.runner.requests import with_flags
 from marl_bench.runner.stored import Slot, locked
 from marl_bench.runner.training import for_trainer, make_trainer, stored_request
 from marl_envs.data.inputs import digest_of
@@ -28,19 +28,15 @@ def _train_flags(folder: Path, job: Job) -> dict[str, Any]:
     """Those of the `marl train` that the job's cell is."""
     run_name = "/".join(filter(None, [job.request["set"].get("run_name"), str(job)]))
     chosen = {"seed": job.seed, "out": Slot(folder, job).run.path, "set": _QUIET | {"run_name": run_name}}
-    return merged(merged({"set": _UNLESS_SET}, job.request), chosen)
+    return with_flags(with_flags({"set": _UNLESS_SET}, job.request), chosen)
 
 
 def start_folder(folder: Path, job: Job) -> Path:
     """Where the job's warm start is kept. Another model, or an edit to a game or a player, gives it another place."""
     key = start_key(for_trainer(job.request["env"], _train_flags(folder, job)))
-    files = [digest for name, digest in sorted(job.request.items()) if name.endswith("_file") and name != "algo_file"]
-    return (
-        folder
-        / "starts"
-        / f"{job.environment}-{digest_of([key, *files, job.request.get('model_digest', '')])[:8]}"
-        / f"seed-{job.seed}"
-    )
+    names = sorted(name for name in job.request if name.endswith(("_file", "model_digest")) and name != "algo_file")
+    digest = digest_of([key, *(job.request[name] for name in names)])
+    return folder / "starts" / f"{job.environment}-{digest[:8]}" / f"seed-{job.seed}"
 
 
 def is_ready(start: Path) -> bool:
@@ -56,20 +52,6 @@ def _frozen_heap() -> Iterator[None]:
         yield
     finally:
         gc.unfreeze()
-
-
-@contextmanager
-def _own_wandb_run(report_to: list[str]) -> Iterator[None]:
-    """The trainer leaves its run open, and a pool's worker ends with no exit handler to close it."""
-    failed = True
-    try:
-        yield
-        failed = False
-    finally:
-        if "wandb" in report_to:
-            import wandb  # type: ignore[import-not-found, unused-ignore]
-
-            wandb.finish(exit_code=int(failed))
 
 
 def run_start(folder: Path, job: Job) -> None:
@@ -102,8 +84,14 @@ def _trained(slot: Slot) -> Cell:
     if run.read_result() is None:
         flags = stored_request(run) | {"out": run.path} if format_1 else _train_flags(slot.folder, job)
         trainer = make_trainer(job.request["env"], flags, None if format_1 else start_folder(slot.folder, job))
-        with _frozen_heap(), _own_wandb_run(trainer.args.report_to):
-            trainer.train(run.config.exists())
+        try:
+            with _frozen_heap():
+                trainer.train(run.config.exists())
+        finally:
+            if "wandb" in trainer.args.report_to:  # the trainer leaves its run open, and a worker would never close it
+                import wandb  # type: ignore[import-not-found, unused-ignore]
+
+                wandb.finish(exit_code=int(trainer.result is None))
     run.prune(0)  # with their optimiser states, checkpoints are most of a run's size
     cell = run_cell(run.path)
     return replace(

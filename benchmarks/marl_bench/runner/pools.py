@@ -35,7 +35,8 @@ def _here(function: Callable[..., Any], *arguments: Any) -> Future:
 def _prepare_worker(threads: int, slots: Any) -> None:
     os.environ.setdefault("OMP_NUM_THREADS", str(threads))
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
-    if (devices := slots.get()) is not None:
+    devices = slots.get()
+    if devices is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = devices
     parent = multiprocessing.parent_process()
     assert parent is not None

@@ -15,7 +15,7 @@ from pydantic import Field
 
 from marl_agents.settings import converted
 from marl_bench.cells import Trial
-from marl_bench.runner.requests import Whole, merged, read_settings, train_flags
+from marl_bench.runner.requests import Whole, read_settings, train_flags, with_flags
 from marl_envs import UsageError
 from marl_envs.data.files import read_text
 from marl_envs.errors import unknown
@@ -84,7 +84,9 @@ class Recipe:
                         yield self._job(environment, method, seed)
 
     def _job(self, environment: str, method: str, seed: int) -> Job:
-        request = reduce(merged, (self.environments[environment], self.methods[method], self.overrides), self.common)
+        request = reduce(
+            with_flags, (self.environments[environment], self.methods[method], self.overrides), self.common
+        )
         job = Job(environment, method, seed, request | _file_digests(request))
         grid = _grid(request["set"], f"{environment}/{method}")
         return replace(job.with_settings(grid[0]), grid=grid if len(grid) > 1 else ())

@@ -14,6 +14,7 @@ from marl_agents.settings import converted
 from marl_envs import UsageError
 from marl_envs.data.cells import unique_keys
 from marl_envs.data.files import read_text
+from marl_trainers.settings.request import merged, name_sets
 
 Request = Mapping[str, Any]
 Whole = Annotated[int, BeforeValidator(str)]  # takes "9" and 9.0, but not true
@@ -30,21 +31,13 @@ _SYNONYMS = {
 }  # fmt: skip
 
 
-def merged(base: Mapping[str, Any], over: Mapping[str, Any], keep_none: bool = False) -> dict[str, Any]:
-    """`over` laid on `base`, mapping within mapping. At the top, `None` means a flag that was not given."""
-    result = dict(base)
-    for key, value in over.items():
-        if isinstance(value, Mapping) and isinstance(result.get(key), Mapping):
-            result[key] = merged(result[key], value, keep_none=True)
-        elif keep_none or value not in (None, {}):
-            result[key] = value
-    return result
+def with_flags(base: Request, flags: Request) -> dict[str, Any]:
+    """The `flags` laid on `base`, mapping within mapping. `None` or an empty mapping is a flag that was not given."""
+    return merged(base, {name: value for name, value in flags.items() if value not in (None, {})})
 
 
 def named_sets(items: Iterable[str]) -> dict[str, str]:
     """`[NAME=]DATA` items, in the order given."""
-    from marl_trainers.settings.request import name_sets
-
     result: dict[str, str] = {}
     for item in items:
         named = NAMED.fullmatch(item)
@@ -111,4 +104,4 @@ def train_flags(settings: Mapping[str, Any], where: object) -> dict[str, Any]:
     for flag, (section, name) in _SYNONYMS.items():
         if flag in flags and name in flags.get(section, {}):
             raise UsageError(f"{where}: {flag} is given twice, the second time as {section}.{name}")
-    return merged({"set": {}}, flags)
+    return with_flags({"set": {}}, flags)

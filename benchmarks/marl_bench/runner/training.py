@@ -8,7 +8,7 @@ from typing import Any
 import marl_envs
 import marl_trainers
 from marl_agents.settings import converted
-from marl_bench.runner.requests import ALL_ROLES, Request, merged
+from marl_bench.runner.requests import ALL_ROLES, Request, with_flags
 from marl_envs import GameEnv, UsageError
 from marl_envs.errors import require, unknown
 from marl_trainers.algorithm import find_algorithm, setting_names
@@ -33,7 +33,7 @@ def for_trainer(env_id: str, request: Request) -> TrainerRequest:
         raise UsageError("in training, write --policy ROLE=SPEC")
     algorithm = request.get("algo", "grpo")
     flags = {"max_steps": request.get("steps"), "seed": request.get("seed")}
-    settings = merged(request.get("set", {}), flags)
+    settings = with_flags(request.get("set", {}), flags)
     named = {name: settings.pop(name) for name in setting_names(algorithm) if name in settings}
     gathered = converted("algorithm_kwargs", settings.get("algorithm_kwargs", {}), dict[str, Any])
     settings["algorithm_kwargs"] = gathered | named
