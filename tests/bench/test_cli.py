@@ -19,7 +19,7 @@ from marl_bench.cli.display import show_training
 from marl_bench.runner.training import make_env
 from marl_envs import make
 from marl_envs.data.holdout import hold_out
-from support import OWN_GAME, ROOT, SMOL, chat_server
+from support import OWN_GAME, ROOT, chat_server, small_model
 
 QUICK = [
     *("--set", "warm_start_steps=30", "--set", "warm_start_batch_size=4", "--set", "per_device_train_batch_size=16"),
@@ -254,12 +254,15 @@ def test_a_killed_run_resumes_to_the_same_weights(marl):
         )
 
 
-def test_eval_against_a_real_transformers_server(marl):
+def test_eval_against_a_real_transformers_server(marl, tokenizer):
+    model = str(Path("model").resolve())
+    small_model(tokenizer, max_position_embeddings=2048).save_pretrained(model)
+    tokenizer.save_pretrained(model)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     program = Path(sys.executable).with_name("transformers")
-    command = [program, "serve", SMOL, "--host", "127.0.0.1", "--port", str(port), "--device", "cpu"]
+    command = [program, "serve", model, "--host", "127.0.0.1", "--port", str(port), "--device", "cpu"]
     with subprocess.Popen(command, env={**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1"}) as server:
         try:
             for _ in range(600):
@@ -270,7 +273,7 @@ def test_eval_against_a_real_transformers_server(marl):
                 except OSError:
                     time.sleep(0.3)
             status, out, _ = marl(
-                *("eval", "math_hier-v0", "--policy", f"openai:{SMOL}@http://127.0.0.1:{port}/v1", "--episodes", 2),
+                *("eval", "math_hier-v0", "--policy", f"openai:{model}@http://127.0.0.1:{port}/v1", "--episodes", 2),
                 *("--env-arg", "max_turns=3", "--set", "max_completion_length=8", "--json", "--out", "e.jsonl"),
             )
         finally:

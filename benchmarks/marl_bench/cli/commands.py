@@ -129,10 +129,11 @@ def train(
     from marl_bench.cli.training import run_training
     from marl_bench.runner.requests import named_sets, read_settings, train_flags, with_flags
 
+    changes = with_flags(assignments(settings or []), {"ray_address": ray_address})
     flags = {
         "algo": algo, "model": models(model or []), "data": data, "level": level, "solo": solo or None, "steps": steps,
         "seed": seed, "out": out, "eval_data": named_sets(eval_data or []), "policy": by_name(policy or []),
-        "env_arg": assignments(env_arg or []), "set": with_flags(assignments(settings or []), {"ray_address": ray_address}),
+        "env_arg": assignments(env_arg or []), "set": changes,
     }  # fmt: skip
     run_training(env, with_flags(train_flags(read_settings(config), config) if config else {}, flags), resume)
 
