@@ -68,8 +68,8 @@ methods:
   no-restart: {algo: dr_mamr, restart: false}
   threshold-0.8: {algo: dr_mamr, similarity_threshold: 0.8}
   threshold-0.95: {algo: dr_mamr, similarity_threshold: 0.95}
-  # joyagents without its length cost, with which it hardly learns on math
-  top-k: &joyagents {algo: joyagents, per_device_train_batch_size: 120, efficiency_weight: 0}
+  # joyagents with its memory and no length cost, so that each comparison has one difference
+  top-k: &joyagents {algo: joyagents, per_device_train_batch_size: 120, efficiency_weight: 0, memory: true}
   all-nodes: {<<: *joyagents, algorithm_kwargs: {top_groups: null}}
   no-memory: {<<: *joyagents, memory: false}
   withholding: {algo: benchmarks/reference/withheld_tool.py:withholding}

@@ -136,9 +136,11 @@ def test_a_new_algorithm_reaches_the_report_beside_the_baselines(finished):
     assert len({weights("grpo", "start"), *map(weights, by_method())}) == 4
 
 
-@pytest.mark.parametrize("algorithm", ["joyagents", "mine.py:opinionated"])
-def test_a_cell_has_the_weights_of_the_same_train_command(fresh, algorithm):
-    """The algorithms bring their own groups, weights and memory, and 6 episodes are no whole number of their groups."""
+@pytest.mark.parametrize(
+    ("algorithm", "sign"), [("joyagents", "right/model.safetensors"), ("mine.py:opinionated", "memory/left.json")]
+)
+def test_a_cell_has_the_weights_of_the_same_train_command(fresh, algorithm, sign):
+    """The algorithms bring their own groups, weights or memory, and 6 episodes are no whole number of their groups."""
     settings = RECIPE.partition("environments")[0].replace("num_generations: 3", "").partition("tuning_seeds: 1")[2]
     Path("run.yaml").write_text(settings, encoding="utf-8")
     Path("tiny.yaml").write_text(f"{settings}seeds: 1\nenvironments: [game.py:Vowels]\nmethods: [grpo]", "utf-8")
@@ -152,7 +154,7 @@ def test_a_cell_has_the_weights_of_the_same_train_command(fresh, algorithm):
 
     cell = f"out/runs/Vowels/{method}/seed-0"
     assert stored("run", "start") == stored(cell, "start") != stored(cell, "final") == stored("run", "final")
-    assert any(name.parts[0] == "memory" for name in stored(cell, "final"))
+    assert Path(sign) in stored(cell, "final")
 
 
 def test_methods_get_equal_tokens_not_equal_steps(finished):

@@ -67,6 +67,15 @@ def test_a_set_that_the_base_did_not_play_has_no_row_for_it(capsys):
     assert (out.count("base"), out.count("after RL")) == (1, 2)
 
 
+def test_a_competitive_game_shows_who_won(marl):
+    game = f"{ROOT / 'docs/examples/take_away.py'}:TakeAway"
+    first, second = make(game).roles
+    out = marl("eval", game, "--policy", "expert", "--policy", f"{second}=idle", "--episodes", 10)[1]
+    assert f"{first} wins: 100.0%" in out and f"{second} wins: 0.0%" in out
+    out = marl("play", game, typed="nonsense\n" * 20)[1]
+    assert f"won by {second}: " in out and "gold answer" not in out and "success" not in out
+
+
 def test_list_names_environments_and_algorithms(marl):
     status, out, _ = marl("list")
     assert status == 0 and all(word in out for word in ("math_hier-v0", "meta_thinker", "rema"))

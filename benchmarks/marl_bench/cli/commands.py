@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from marl_bench.cli.checking import check
 from marl_bench.cli.grade import grade
 from marl_bench.cli.probing import probe
 
@@ -276,4 +277,5 @@ def report(
     print(json.dumps(verdicts(folders, baseline, margin)))
 
 
+app.command()(check)
 app.command()(grade)

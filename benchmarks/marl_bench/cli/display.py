@@ -62,6 +62,12 @@ def _success(summary: Mapping[str, Any] | None) -> str:
     return f"{summary['success']:.1%} ({low:.1%} to {high:.1%})"
 
 
+def _wins(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """A label and a rate for each side of a competitive game."""
+    sides = summary.get("wins", {})
+    return [(f"  {role} wins", _success({"success": wins["rate"], **wins})) for role, wins in sides.items()]
+
+
 def _terms(rewards: Mapping[str, Mapping[str, float]]) -> str:
     return "\n".join(
         f"{agent}: " + (", ".join(f"{term} {value:.3g}" for term, value in terms.items()) or "no reward")
@@ -76,8 +82,8 @@ def show_evaluation(summary: Mapping[str, Any]) -> None:
     show_text(
         ", ".join(f"{name.replace('_', ' ')} {summary[name]}" for name in ("faults", "overflows", "parse_failures"))
     )
-    for role, wins in summary.get("wins", {}).items():
-        show_text(f"  {role} wins: {_success({'success': wins['rate'], 'ci95': wins['ci95']})}")
+    for label, rate in _wins(summary):
+        show_text(f"{label}: {rate}")
     for kind, scores in summary["kinds"].items():
         show_text(f"  {kind}: {_success(scores)} in {scores['episodes']} episodes")
     if summary["episodes"]:
@@ -88,6 +94,9 @@ def show_evaluation(summary: Mapping[str, Any]) -> None:
 def _ending(episode: Episode) -> str:
     if episode.result is None:
         return f"not scored: {episode.fault or 'stopped early'}"
+    if episode.competitive:
+        winners = [role for role in episode.sides if episode.win(role) == 1]
+        return f"{'won by ' + ', '.join(winners) if winners else 'a draw'}: {episode.result.reason}"
     return f"{'success' if episode.result.success else 'failure'}: {episode.result.reason}"
 
 
@@ -97,7 +106,8 @@ def _dialogue(episode: Episode) -> str:
 
 
 def show_ending(episode: Episode) -> None:
-    show_text(f"\n{_dialogue(episode)}\nthe gold answer: {episode.env.game_state.task.answer}")
+    answer = episode.env.game_state.task.answer
+    show_text(f"\n{_dialogue(episode)}" + (f"\nthe gold answer: {answer}" if answer else ""))
     if episode.result is not None:
         show_text(_terms(episode.result.rewards))
 
@@ -118,5 +128,7 @@ def show_training(result: Mapping[str, Any], episodes: Iterable[Episode], folder
             if result[stage] is not None and name in result[stage]["sets"] and (stage != "final" or result["steps"]):
                 scores = result[stage]["sets"][name]
                 table.add_row(label, _success(scores), _success(scores.get("sampled")), str(scores["tasks"]))
+                for row in _wins(scores):
+                    table.add_row(*row)
         show_text(table)
     show_text(f"Run folder: {folder}" + (f"\nCurves: {curves}" if curves else ""))

@@ -56,8 +56,9 @@ def run_evaluation(match: Match, episodes: int | None, seed: int, out: Path | No
     if episodes is None and env.options["data"] is None:
         episodes = _GENERATED_EPISODES
     policies = match.load_policies(env, {})
+    keep = file.add if file else None
     try:
-        evaluation = evaluate(env, policies, episodes, seed=seed, label="evaluating", on_episode=file and file.add)
+        evaluation = evaluate(env, policies, episodes, seed=seed, label="evaluating", on_episode=keep)
     except (KeyboardInterrupt, UsageError):
         if file and file.kept:
             display.note(f"{out} keeps the {file.kept} episodes that had ended")

@@ -6,7 +6,7 @@ eval_episodes: 300
 eval_samples: 4
 per_device_train_batch_size: 256
 
-# Where joyagents runs, a quarter of the warm start shows recalled memory, so that all methods start alike.
+# With warm_start_recall, a quarter of the warm start shows recalled memory, for methods that have one.
 environments:
   math:
     env: math_hier-v0
