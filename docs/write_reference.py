@@ -11,11 +11,15 @@ import typer
 from marl_bench.cli import app
 
 PAGE = Path(__file__).with_name("reference.md")
-PACKAGES = ("marl_envs", "marl_agents", "marl_trainers", "marl_bench", "marl_bench.grading.kit")
+PACKAGES = (
+    "marl_envs", "marl_envs.verifiers", "marl_agents", "marl_trainers", "marl_bench",
+    "marl_bench.cells", "marl_bench.comparison", "marl_bench.stats", "marl_bench.report", "marl_bench.grading.kit",
+)  # fmt: skip
 OPENING = """# Reference
 
-`python docs/write_reference.py` writes this page from the code. A name that is not here is not public. `help(NAME)`
-describes arguments and members, and [Training](training.md#settings) the trainer's settings.
+`python docs/write_reference.py` writes this page from the code. It lists every public function, class and flag. A
+class's members are public where a page of this manual shows them. `help(NAME)` describes arguments and members, and
+[Training](training.md#settings) describes the trainer's settings.
 """
 _MOST_PARAMETERS = 16
 

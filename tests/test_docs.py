@@ -15,11 +15,31 @@ EXAMPLES = {
 }
 
 
+# What holds after each example that has no assert of its own, in the example's names.
+OUTCOMES = {
+    "README.md-0": "env.result.success and not env.agents",
+    "docs/audits.md-0": "row['algorithm'] == 'gigpo' and abs(row['gradient cosine']) <= 1",
+    "docs/benchmarks.md-0": "centred.credit is credit and centred.ratio == 'token'",
+    "docs/concepts.md-0": "len(advantages) == len(group.turns) and min(advantages) < 0 < max(advantages)",
+    "docs/deep_research.md-0": "env.options['search'] is by_title",
+    "docs/index.md-0": "env.result.success and not env.agents",
+    "docs/other_stacks.md-0": "len(episodes) == 20 and all(episode.result for episode in episodes)",
+    "docs/other_stacks.md-2": "len(tasks) == 100 and set(chats['role']) == {'lead'} and all(chats['success'])",
+    "docs/other_stacks.md-3": "trainer.state.global_step == 1",
+    "docs/other_stacks.md-4": "env.unwrapped.game_state.turn == 1 and env.unwrapped.options['level'] == 2",
+    "docs/own_algorithm.md-0": "mine.credit is centred and mine.ratio == 'token'",
+    "docs/reports.md-0": "0 < gain.low < 0.117 < gain.high",
+    "docs/training.md-0": "(trainer.result['steps'], trainer.result['final']['episodes']) == (2, 8)",
+}  # fmt: skip
+
+
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_the_example_runs(name, tmp_path, monkeypatch):
+def test_the_example_does_what_its_page_says(name, tmp_path, monkeypatch):
+    code = EXAMPLES[name] + (f"\nassert {OUTCOMES[name]}\n" if name in OUTCOMES else "")
+    assert re.search(r"^ *assert ", code, re.MULTILINE), "give the example an assert, or a row in OUTCOMES"
     monkeypatch.chdir(tmp_path)
-    (script := tmp_path / "example.py").write_text(EXAMPLES[name], encoding="utf-8")
-    assert any(not key.startswith("__") for key in runpy.run_path(str(script)))
+    (script := tmp_path / "example.py").write_text(code, encoding="utf-8")
+    runpy.run_path(str(script))
 
 
 def test_every_link_leads_to_a_file():
