@@ -47,6 +47,18 @@ def test_quantised_weights_need_adapters(build, tokenizer):
         build(model=model, trainer={"processing_class": tokenizer})
 
 
+def test_adapters_train_on_a_base_of_four_bits(build, tokenizer, tmp_path):
+    pytest.importorskip("bitsandbytes")
+    for part in (small_model(tokenizer, hidden_size=64), tokenizer):
+        part.save_pretrained(tmp_path / "model")
+    options = {"quantization_config": {"quant_method": "bitsandbytes", "load_in_4bit": True}}
+    trainer = build(model=str(tmp_path / "model"), weights="lora", model_init_kwargs=options, max_steps=1)
+    trainer.train()
+    step = trainer.state.log_history[0]
+    assert torch.uint8 in {parameter.dtype for parameter in trainer.model.parameters()}
+    assert step["log_ratio"] < 1e-5 < step["grad_norm"]
+
+
 def test_a_model_that_thinks_gets_room_to(build, tokenizer):
     thinking = copy.deepcopy(tokenizer)
     thinking.chat_template += "{% if enable_thinking is not false %}<think>{% endif %}"
