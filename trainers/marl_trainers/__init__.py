@@ -9,6 +9,7 @@ from marl_trainers.algorithm import Algorithm
 from marl_trainers.credit import centre, standardise, tied
 from marl_trainers.losses import Tokens
 from marl_trainers.play import Play
+from marl_trainers.schedules import CoTraining
 from marl_trainers.signals import Models, Signal, ValueHead
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Algorithm",
+    "CoTraining",
     "Group",
     "Models",
     "MultiAgentGRPOConfig",

@@ -83,6 +83,8 @@ class Signal:
 
     embeds: bool = True
     """Whether it calls `models.embed`, for which the trainer keeps a copy of the starting weights."""
+    whole_step: bool = False
+    """Whether `measure` needs the groups of all processes, as to standardise over a step. Each measures them all."""
 
     def measure(self, groups: Sequence[Group], models: Models) -> Sequence[ArrayLike]:
         """For each group, a number for each of its turns, or NaN where there is none."""

@@ -53,6 +53,7 @@ class Advantage(Signal):
     """GAE from a value head, which then learns the discounted rewards that followed each turn."""
 
     embeds = False
+    whole_step = True
 
     def __init__(self, discount: float, decay: float, trunk: Trunk, learning_rate: float | None) -> None:
         self.discount, self.decay, self.trunk, self.learning_rate = discount, decay, trunk, learning_rate
