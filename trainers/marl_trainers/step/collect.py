@@ -120,9 +120,11 @@ class Experience:
         played = _pooled(played)
         selected = self._algorithm.selection([group for group in played.groups if group.judged])
         my_groups = [group for group in selected if any(turn.id in mine for turn in group.turns)]
+        of_step = {name: signal for name, signal in self.signals.items() if signal.whole_step}
+        of_groups = {name: signal for name, signal in self.signals.items() if not signal.whole_step}
         with ranks.together():
-            my_groups = measured(my_groups, self.signals, models)
-        groups = _pooled(Played([], my_groups, [])).groups
+            my_groups = measured(my_groups, of_groups, models)
+        groups = measured(_pooled(Played([], my_groups, [])).groups, of_step, models)
         examples = assign_credit(groups, self._algorithm, drop_cut_off=self._drop_cut_off)
 
         metrics = rollout_metrics(*played) | signal_metrics(groups)
