@@ -104,6 +104,7 @@ def test_uphill_and_aim_tell_bias_from_noise():
     assert biased.aim < -0.9 and biased.uphill < -0.9
     assert noisy.aim > 0.8 and noisy.uphill < 0.7
     assert clean.aim > 0.95 and clean.uphill > 0.95
+    assert learner("c3", "length").direction(4).aim > 0.9  # with one task per step, short batches must not weigh more
     assert learner(Algorithm(credit=lambda group: np.zeros(len(group.turns))), "quit").direction(2) is None
 
 

@@ -158,7 +158,6 @@ class Calls(Probe):
     )
     size_means = "calls in a long task"
     sizes, main_size = (1, 4, 16, 24), 16
-    episodes_per_step = 32  # four groups, so that every step has both kinds of task
     fresh_contexts = True
 
     @property

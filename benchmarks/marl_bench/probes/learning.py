@@ -2,13 +2,14 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from random import Random
 from typing import NamedTuple
 
 import numpy as np
 
+from marl_agents import Group
 from marl_bench.probes.chart import Chart
 from marl_bench.probes.playing import BudgetSpent, TablePlay
 from marl_bench.probes.table import Table, TableModels
@@ -81,7 +82,7 @@ class Learner:
                 drawn = algorithm.sampler(play.fresh(self._tasks_per_step), play, self._group_size)
                 _check_played(play.turns - before)
                 groups = measured(algorithm.selection([group for group in drawn if group.judged]), signals, models)
-                examples = assign_credit(groups, algorithm)
+                examples = _with_raw_weights(groups, algorithm)
                 for signal in signals.values():
                     signal.learn(groups, models)
                 self.asked |= models.asked | ({"value_head"} if models.heads else set())
@@ -96,6 +97,20 @@ class Learner:
             self._algorithm.sampler(play.fresh(_PILOT_TASKS), play, self._group_size)
         _check_played(play.turns)
         return play.turns / _PILOT_TASKS
+
+
+def _with_raw_weights(groups: Sequence[Group], algorithm: Algorithm) -> list[Example]:
+    """The trainer's examples that have an advantage, without its division by the batch's total weight.
+
+    Over a real step's many tasks that total is nearly constant, and Adam ignores a constant. Over the one or two tasks
+    of a table's step it would magnify the batches that happen to be short, and so show a bias that is not there.
+    """
+    examples, total = assign_credit(groups, algorithm), 0.0
+    for group in groups:
+        if judged := {turn.id for turn in group.judged}:
+            weights = np.asarray(algorithm.weighting(group), dtype=float).tolist()
+            total += sum(max(0, weight) for turn, weight in zip(group.turns, weights, strict=True) if turn.id in judged)
+    return [Example(turn, advantage, weight * total) for turn, advantage, weight in examples if advantage]
 
 
 def _check_played(turns: int) -> None:

@@ -41,12 +41,11 @@ class Table:
 
     def update(self, examples: Sequence[Example], rate: float) -> None:
         """One step uphill. As in the trainer, a role with nothing to learn takes none, or momentum would move it."""
-        teaching = [example for example in examples if example.advantage]
-        if not teaching:
+        if not examples:
             return
-        roles = set(map(role_of, {example.turn.agent for example in teaching}))
+        roles = set(map(role_of, {example.turn.agent for example in examples}))
         rows = [index for index, role in enumerate(self._roles) if role in roles]
-        gradient, (first, second) = self.gradient(teaching)[rows], _BETAS
+        gradient, (first, second) = self.gradient(examples)[rows], _BETAS
         self._steps[rows] += 1
         self._mean[rows] = first * self._mean[rows] + (1 - first) * gradient
         self._square[rows] = second * self._square[rows] + (1 - second) * gradient**2
