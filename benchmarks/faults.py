@@ -48,6 +48,7 @@ _PRELOADED = [
 ]
 # These would be most of a tiny run's time.
 _SHORTCUTS = {
+    "gc.collect": lambda: 0,
     "marl_trainers.models.teacher.SAMPLE_EPISODES": 32,
     "marl_trainers.run.scoring._GENERATED_OPENINGS": 2,
     "marl_bench.report.page._figure_files": lambda *_: {},
