@@ -132,7 +132,7 @@ def ours(setup: Setup, *, tie_half: bool = False) -> dict[str, Any]:
 
     def sampler(_: Any, play: Play, __: int) -> list[Group]:
         local = trainer._roster.local[ROLE]
-        trainer._roster.sampled[ROLE] = meter.policy(tree_engine(local))
+        play._policies = {**play._policies, ROLE: meter.policy(tree_engine(local))}
         with meter.phase("environment"):
             groups = script.sample(play)
         local.release()
