@@ -17,6 +17,7 @@ from torch.distributed.tensor import DTensor
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
 import marl_envs
+from marl_agents.teams import Team
 from marl_envs import UsageError
 from marl_trainers import MultiAgentGRPOConfig, MultiAgentGRPOTrainer, Signal
 from marl_trainers.algorithm import BUILT_IN, find_algorithm
@@ -140,6 +141,7 @@ def train(folder, out, *, algorithm="grpo", tasks=None, replay=None, resume=Fals
         mock.patch("marl_trainers.models.teacher._PLAYED_TOGETHER", 2),
         mock.patch("marl_trainers.run.scoring._GENERATED_OPENINGS", 1),
         mock.patch.object(Experience, "_play", play),
+        mock.patch.object(Team, "save", autospec=True, side_effect=Team.save) as saves,
     ):
         tokenizer = AutoTokenizer.from_pretrained(folder / "tokenizer")
         model = small_model(tokenizer, num_hidden_layers=1)
@@ -150,6 +152,7 @@ def train(folder, out, *, algorithm="grpo", tasks=None, replay=None, resume=Fals
     moments = [state["exp_avg"] for state in trainer.optimizer.state.values() if "exp_avg" in state]
     return {
         "played": played,
+        "saves": saves.call_count,
         "gradients": gradients.steps,
         "weights": torch.cat([whole(parameter) for parameter in trainer.model.parameters()]),
         "moments held": sum((m.to_local() if isinstance(m, DTensor) else m).numel() for m in moments),
@@ -269,6 +272,10 @@ def test_fsdp_shares_out_the_optimisers_state_and_saves_a_plain_model(processes,
     assert weights.dtype == torch.bfloat16 and sum(held) == len(weights) and max(held) < 0.51 * len(weights)
     saved = AutoModelForCausalLM.from_pretrained(folder / "fsdp in bfloat16" / "final")
     assert torch.equal(torch.cat([whole(parameter) for parameter in saved.parameters()]), weights)
+
+
+def test_only_the_first_process_writes_the_weights(processes):
+    assert [found["memory"]["saves"] for found in processes] == [3, 0]  # the start, a checkpoint and the end
 
 
 def test_processes_share_one_rollout_server(processes):

@@ -198,7 +198,8 @@ class TRLBridge(GRPOTrainer):
         self._keep_checkpoint()
 
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
-        self._save_weights(Path(output_dir or self.args.output_dir))
+        if ranks.rank() == 0:  # all processes are called, and would write the same files at once
+            self._save_weights(Path(output_dir or self.args.output_dir))
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         """The subclass has loaded the weights already."""
