@@ -10,15 +10,19 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import marl_envs
 from marl_agents import evaluate, load_policies, read_episodes, write_episodes
+from marl_agents.records import FORMAT_VERSION
 from marl_bench.report import write_report
 from marl_trainers import MultiAgentGRPOConfig, MultiAgentGRPOTrainer
 
-STORED = Path(__file__).with_name("stored") / "format-1"
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1), ids="format-{}".format)
+def stored(request):
+    return Path(__file__).with_name("stored") / f"format-{request.param}"
 
 
 @pytest.fixture
-def run(tmp_path):
-    return shutil.copytree(STORED / "run", tmp_path / "run")
+def run(stored, tmp_path):
+    return shutil.copytree(stored / "run", tmp_path / "run")
 
 
 def holds(new, old):
@@ -29,14 +33,14 @@ def holds(new, old):
 
 
 @pytest.mark.parametrize("name", ["episodes.jsonl", "run/episodes.jsonl"])
-def test_episodes_open_whole(name, tmp_path):
-    write_episodes(again := tmp_path / "again.jsonl", read_episodes(STORED / name))
-    new, old = ([json.loads(line) for line in path.read_bytes().splitlines()] for path in (again, STORED / name))
-    assert old and old[0]["format_version"] == 1 and holds(new, old)
+def test_episodes_open_whole(name, stored, tmp_path):
+    write_episodes(again := tmp_path / "again.jsonl", read_episodes(stored / name))
+    new, old = ([json.loads(line) for line in path.read_bytes().splitlines()] for path in (again, stored / name))
+    assert old and stored.name == f"format-{old[0]['format_version']}" and holds(new, old)
 
 
-def test_stored_moves_still_give_the_stored_result():
-    for episode in read_episodes(STORED / "episodes.jsonl"):
+def test_stored_moves_still_give_the_stored_result(stored):
+    for episode in read_episodes(stored / "episodes.jsonl"):
         env = marl_envs.make(episode.env_id, **episode.options)
         env.reset(options={"task": episode.task_id})
         for turn in episode.turns:
@@ -48,8 +52,8 @@ def test_stored_moves_still_give_the_stored_result():
 def test_a_run_folder_plays_with_its_memory_and_is_reported(run):
     env = marl_envs.make("math_hier-v0", level=0, max_turns=4, split="test")
     policies = load_policies(env, str(run))
-    stored = json.loads((run / "final/memory/reasoner.json").read_bytes())["entries"]
-    assert stored and [vars(entry) for entry in policies["reasoner"].memory.entries] == stored
+    entries = json.loads((run / "final/memory/reasoner.json").read_bytes())["entries"]
+    assert entries and [vars(entry) for entry in policies["reasoner"].memory.entries] == entries
     assert evaluate(env, policies, 1).summary()["turns"] == 4
     assert "dr_mamr" in write_report([run]).read_text(encoding="utf-8")
 

@@ -16,7 +16,8 @@ from marl_envs.data.files import json_rows
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 2 added fields to format 1: splits, revisions, digests of data, and value heads. Readers give them defaults."""
 # Prompt ids grow with the square of an episode's length, and the event log holds the same text.
 _NOT_STORED: Any = {"forks": True, "turns": {"__all__": {"prompt_ids", "token_ids", "logprobs"}}}
 

@@ -237,7 +237,7 @@ def test_train_writes_a_whole_run_folder_that_eval_can_play(marl):
     run = Path("runs/math_hier-v0-1")
     config, result = (json.loads((run / name).read_bytes()) for name in ("config.json", "result.json"))
     assert status == 0 and all(words in out for words in ("base", "after warm start", "after RL", "task: 1 + 1"))
-    assert (config["format_version"], config["algorithm"], config["args"]["learning_rate"]) == (1, "rema", 1e-4)
+    assert (config["format_version"], config["algorithm"], config["args"]["learning_rate"]) == (2, "rema", 1e-4)
     assert "warm start" in err and "30/30" in err
     assert result["steps"] == 2 and list(result["final"]["sets"]) == ["mine", "extra"]
     assert all({"success", "ci95", "episodes"} <= result[stage].keys() for stage in ("base", "warm_start", "final"))
