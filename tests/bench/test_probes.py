@@ -14,7 +14,7 @@ from marl_bench.measurements import Measurement
 from marl_bench.probes.chart import chart_of
 from marl_bench.probes.games import GAMES
 from marl_bench.probes.learning import Learner
-from marl_bench.probes.profile import ELSEWHERE, breaking_size, probe
+from marl_bench.probes.profile import ELSEWHERE, NO_BIAS, breaking_size, probe
 from marl_bench.probes.studies import RATES, Method, tuned_rate
 from marl_envs import UsageError
 from marl_trainers import Algorithm, standardise
@@ -95,6 +95,11 @@ def test_a_planted_fault_is_found_and_explained(credit, game, sentence):
     assert (found["mine"]["verdict"], found["mine"]["sentence"]) == ("worse", sentence)
     assert found["grpo"]["verdict"] is None and found["grpo"]["aim"] > 0.9
     assert found["mine"]["breaks_at"] == GAMES[game].sizes[sentence != ELSEWHERE]
+
+
+def test_a_costly_method_is_not_called_biased():
+    found = probe({"c3": Method("c3")}, games=["quit"], seeds=6)["games"]["quit"]["c3"]
+    assert (found["verdict"], found["sentence"]) == ("worse", NO_BIAS)
 
 
 def test_uphill_and_aim_tell_bias_from_noise():

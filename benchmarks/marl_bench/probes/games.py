@@ -31,6 +31,7 @@ class Length(Waiting):
     failure = "It favours short episodes: quick wins count for more than slow losses, so agents learn to skip work."
     size_means = "turns of a slow episode"
     sizes, main_size = (1, 3, 6, 12), 6
+    finds_bias = True
 
     def opening(self, kind: str) -> Situation:
         return Situation(LEAD, "begin", ("plan", "skip"))
@@ -47,6 +48,7 @@ class Bait(Waiting):
     failure = "It is short-sighted: a small reward now outweighs a larger one later."
     size_means = "turns until the prize"
     sizes, main_size = (1, 2, 3, 6), 3
+    finds_bias = True
 
     def opening(self, kind: str) -> Situation:
         return Situation(LEAD, "bait", ("leave", "take"))
@@ -96,9 +98,10 @@ class Dense(Probe):
 
 class Quit(Probe):
     difficulty = "Going on at every turn leads to an 80% prize. Stopping pays nothing."
-    failure = "It pays for giving up, or learns too little from rare successes."
+    failure = "It pays for giving up, or never credits the moves that keep an episode going."
     size_means = "chances to stop"
     sizes, main_size = (1, 3, 5, 8), 5
+    finds_bias = True
 
     def opening(self, kind: str) -> Situation:
         return Situation(LEAD, "step 0", ("go", "stop"))
@@ -158,6 +161,7 @@ class Calls(Probe):
     )
     size_means = "calls in a long task"
     sizes, main_size = (1, 4, 16, 24), 16
+    finds_bias = True
     fresh_contexts = True
 
     @property
@@ -181,6 +185,7 @@ class Partner(Noisy):
     failure = "It takes a partner's later luck for the worth of its own moves."
     size_means = "times that the noise is the prize"
     sizes, main_size = (0, 1, 4, 16), 4
+    tuning_seeds = 24  # with fewer, luck picks the rate, and two like methods seem to differ
     roles = ("lead", "helper", "partner")
     supporting = ("partner",)
 
@@ -243,6 +248,7 @@ class Wordy(Probe):
     )
     size_means = "tokens of a long move"
     sizes, main_size = (1, 3, 10, 30), 10
+    finds_bias = True
 
     def opening(self, kind: str) -> Situation:
         more = " on" * (self.size - 1)

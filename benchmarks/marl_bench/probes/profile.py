@@ -23,6 +23,8 @@ MAX_SEEDS = 1000
 BROKEN = 0.5
 """A method breaks at the size from which on its mean final score is under this."""
 ELSEWHERE = "It also loses on the control, which lacks this difficulty, so its fault lies elsewhere."
+NO_BIAS = "Its update points the right way here, so it loses by noise or by the cost of its sampler, and not by bias."
+_SOUND_AIM = 0.9
 Studies = Mapping[tuple[str, str], Study]
 """By game and method."""
 
@@ -171,7 +173,7 @@ def _findings(studies: Studies) -> dict[str, dict[str, dict[str, Any]]]:
             "ci95": _bounds(row.difference),
             "more_seeds": row.more_seeds,
             "control": control[game, name].verdict,
-            "sentence": _sentence(game, row, control[game, name]),
+            "sentence": _sentence(game, row, control[game, name], own),
             "uphill": own.direction and own.direction.uphill,
             "aim": own.direction and own.direction.aim,
             "rate": own.rate,
@@ -186,9 +188,12 @@ def _bounds(interval: Interval | None) -> list[float] | None:
     return [interval.low, interval.high] if interval and math.isfinite(interval.low) else None
 
 
-def _sentence(game: str, row: Row, control: Row) -> str:
+def _sentence(game: str, row: Row, control: Row, own: Study) -> str:
+    if row.verdict == "worse" and control.verdict == "worse":
+        return ELSEWHERE
     if row.verdict == "worse":
-        return ELSEWHERE if control.verdict == "worse" else GAMES[game].failure
+        sound = own.direction is not None and own.direction.aim > _SOUND_AIM
+        return NO_BIAS if sound and GAMES[game].finds_bias else GAMES[game].failure
     if row.verdict == "better" and control.verdict == "better":
         return "It also wins on the control, so not all of its gain comes from this difficulty."
     if row.verdict == "better":

@@ -54,6 +54,9 @@ class Probe(Game[Task]):
     """In ascending order. The first is the control: the same game without the difficulty."""
     main_size: ClassVar[int]
     """The size at which verdicts are given."""
+    finds_bias: ClassVar[bool] = False
+    """Whether `failure` describes a bias, and so is untrue of a method whose aim is sound."""
+    tuning_seeds: ClassVar[int] = 6
     episodes_per_step: ClassVar[int] = 16
     """Sets the budget: a step may spend the turns of this many episodes of the starting policy."""
     head_start: ClassVar[float] = 0.0

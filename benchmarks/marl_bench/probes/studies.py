@@ -14,7 +14,6 @@ from marl_trainers.algorithm import AlgorithmSpec, find_algorithm
 
 RATES = (0.1, 0.3, 0.6)
 """At larger rates the first few gradients decide a run, and luck wins the tuning."""
-TUNING_SEEDS = 6
 _CONTROL_TUNING_SEEDS = 2
 _SEEDS_AT_CONTROL, _SEEDS_AT_OTHER_SIZES = 12, 5
 _DIRECTION_BUDGETS = 6
@@ -44,7 +43,7 @@ def study(method: Method, game: str, seeds: Sequence[int]) -> Study:
         algorithm, rules = find_algorithm(method.spec, method.settings), GAMES[game]
         learners = {size: Learner(algorithm, chart_of(game, size)) for size in rules.sizes}
         main, control = learners[rules.main_size], learners[rules.sizes[0]]
-        main_rate = tuned_rate(main, TUNING_SEEDS)
+        main_rate = tuned_rate(main, rules.tuning_seeds)
         runs = {}
         for size, learner in learners.items():
             rate = tuned_rate(control, _CONTROL_TUNING_SEEDS) if learner is control else main_rate
