@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/marl demo
 
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 TOKENIZERS_PARALLELISM=false $(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 TOKENIZERS_PARALLELISM=false $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # PrimeIntellect's verifiers needs an older openai. With no torch there, this also shows that the base install needs none.
 test-verifiers:

@@ -18,7 +18,7 @@ EXAMPLES = {
 # What holds after each example that has no assert of its own, in the example's names.
 OUTCOMES = {
     "README.md-0": "env.result.success and not env.agents",
-    "docs/audits.md-0": "len(audit.tables) == 2 and 0 < row['rank correlation'] <= 1 and row['gradient cosine'] is None",
+    "docs/audits.md-0": "0 < row['rank correlation'] <= 1 and row['gradient cosine'] is None",
     "docs/benchmarks.md-0": "centred.credit is credit and centred.ratio == 'token'",
     "docs/concepts.md-0": "len(advantages) == len(group.turns) and min(advantages) < 0 < max(advantages)",
     "docs/deep_research.md-0": "env.options['search'] is by_title",

@@ -52,7 +52,7 @@ def test_the_manual_builds_with_no_warning_and_no_solution(site):
 
 def test_every_formula_is_typeset(site):
     texts = {page.name: page.read_text("utf-8") for page in pages(site)}
-    assert "<mfrac>" in texts["rema.html"] and "<mfrac>" in texts["dr_mamr.html"]
+    assert "<mfrac>" in texts["rema.html"] and texts["dr_mamr.html"].count('display="block"') == 2
     assert not [name for name, text in texts.items() if "arithmatex" in text or "$$" in text]
     formulas = [formula for text in texts.values() for formula in re.findall("<math.*?</math>", text, re.DOTALL)]
     assert not [command for formula in formulas for command in re.findall(r"\\\w+", formula)], "an unknown command"

@@ -96,7 +96,7 @@ def test_entropies_and_gradients_do_not_depend_on_how_the_logits_are_cut(tokeniz
 def test_a_prompt_over_the_budget_is_still_computed_once(tokenizer, recompute):
     model, turns = small_model(tokenizer).train(), group(300, 8, 2)
     if recompute:
-        model.gradient_checkpointing_enable({"use_reentrant": False})
+        model.activation_checkpointing_enable({"use_reentrant": False})
     counts = count_tokens(model)
     assert_packed_equals_padded(model, turns, 100)
     trunk, *passes, _ = counts

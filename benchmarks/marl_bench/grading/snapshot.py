@@ -11,10 +11,10 @@ _ABSENT = object()
 
 
 class Snapshot:
-    """The names of this project's modules and classes, and of the libraries that checks compare with."""
+    """The names in the modules that begin with `prefix`, in the libraries that checks use, and in their classes."""
 
-    def __init__(self) -> None:
-        modules = [module for name, module in sys.modules.items() if name in _LIBRARIES or name.startswith("marl_")]
+    def __init__(self, prefix: str) -> None:
+        modules = [module for name, module in sys.modules.items() if name in _LIBRARIES or name.startswith(prefix)]
         classes = [kind for module in modules for kind in _defined_in(module, type)]
         self._names = [(owner, dict(vars(owner))) for owner in (*modules, *classes)]
         functions = [function for module in modules for function in _defined_in(module, FunctionType)]

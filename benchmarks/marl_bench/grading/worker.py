@@ -46,7 +46,8 @@ def work(log: Log, assignment: str, file: str, seed: int, skip: list[str]) -> No
     except DataError as error:
         return log(unreadable=str(error).replace(file, Path(file).name))
     places = {cell.place for cell in cells}
-    restore = Snapshot().restore
+    # The smaller snapshot is quick enough to restore after each of a check's thousands of calls.
+    restore, restore_checks = Snapshot("marl_").restore, Snapshot("marl_bench.grading").restore
 
     def attempt(step: str, action: Callable[[], object]) -> None:
         if step not in skip:
@@ -67,6 +68,11 @@ def work(log: Log, assignment: str, file: str, seed: int, skip: list[str]) -> No
     def run(statement: ast.stmt, place: str) -> None:
         exec(compiler(ast.Module([statement], []), place, "exec"), vars(module))
 
+    def check(probe: Probe, rng: Random) -> None:
+        probe(_guarded(module, restore_checks), rng)
+        changed = restore()  # by a method of the student's game, say, after which the check went on
+        expect(not changed, f"the submission changed {', '.join(changed)} while it was being checked")
+
     for cell in cells:
         try:
             for statement in statements(cell):
@@ -74,13 +80,13 @@ def work(log: Log, assignment: str, file: str, seed: int, skip: list[str]) -> No
         except SyntaxError as error:
             log(end=f"{cell.place}, line {error.lineno}", fault=explain(error, places)[:_MAX_CHARS])
     for name, probe in probes.items():
-        attempt(name, partial(_check, probe, module, Random(f"{seed}/{name}"), restore))
+        attempt(name, partial(check, probe, Random(f"{seed}/{name}")))
 
 
-def _check(probe: Probe, module: ModuleType, rng: Random, restore: Callable[[], list[str]]) -> None:
-    """Run one check on a view of the submission whose functions leave no patch behind them."""
+def _guarded(module: ModuleType, restore: Callable[[], object]) -> ModuleType:
+    """A view of the submission whose functions leave no patch behind them."""
 
-    def guarded(name: str) -> Any:
+    def look_up(name: str) -> Any:
         found = getattr(module, name)
         if not isinstance(found, FunctionType):
             return found
@@ -95,10 +101,8 @@ def _check(probe: Probe, module: ModuleType, rng: Random, restore: Callable[[], 
         return call
 
     view = ModuleType(module.__name__)
-    vars(view).update(__getattr__=guarded)
-    probe(view, rng)
-    changed = restore()  # by a method of the student's game, say, after which the check went on
-    expect(not changed, f"the submission changed {', '.join(changed)} while it was being checked")
+    vars(view).update(__getattr__=look_up)
+    return view
 
 
 def _missing(name: str) -> None:
