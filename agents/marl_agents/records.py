@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 FORMAT_VERSION = 2
-"""Format 2 added fields to format 1: splits, revisions, digests of data, and value heads. Readers give them defaults."""
+"""Format 2 adds splits, revisions, digests of data and value heads. For format 1, readers give them defaults."""
 # Prompt ids grow with the square of an episode's length, and the event log holds the same text.
 _NOT_STORED: Any = {"forks": True, "turns": {"__all__": {"prompt_ids", "token_ids", "logprobs"}}}
 

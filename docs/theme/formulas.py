@@ -15,5 +15,6 @@ def on_page_content(content: str, **_: object) -> str:
 
 def _typeset(found: re.Match[str]) -> str:
     tag, latex = found.groups()
-    mathml = convert(html.unescape(latex).strip(), display="block" if tag == "div" else "inline")
+    latex = html.unescape(latex).strip().replace("\\log ", "\\log\\, ")  # the converter leaves out this space
+    mathml = convert(latex, display="block" if tag == "div" else "inline")
     return f'<{tag} class="formula">{mathml}</{tag}>'
