@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 
 import marl_envs
-from marl_agents import Episode, Group, Policy, Reply, Request, Turn, rollout
-from marl_agents.episodes import Branch
+from marl_agents import Group, Policy, Reply, Request, Turn
 from marl_agents.local.chat import ChatCodec
 from marl_agents.rollouts import started
-from marl_envs import GameEnv
 from marl_trainers.samplers import Play, Sampler, independent, node_wise
 
 Ids = tuple[int, ...]
@@ -78,12 +76,7 @@ class Script:
         return self.workload.sampler(started(self.env, range(self.workload.tasks)), play, self.workload.group)
 
     def play(self, policy: Policy) -> list[Group]:
-        seeds = iter(range(10**6))
-
-        def play(starts: Sequence[GameEnv | Branch], moves: int | None = None) -> list[Episode]:
-            return rollout(starts, {ROLE: policy}, seed=next(seeds), trained=[ROLE], moves=moves, release=False)
-
-        return self.sample(play)
+        return self.sample(Play({ROLE: policy}, [ROLE], iter(range(10**6))))
 
 
 class Forced(Policy):

@@ -81,11 +81,11 @@ def as_csv(rows: Sequence[Row], seed: int) -> str:
     """The sheet. It begins with a byte-order mark, without which Excel misreads students' names."""
     checks = [mark.check.name for mark in rows[0].grade.marks]
     columns = ["student", "submission", "score", "max_score", *checks, "seed", "notes"]
-    lines: list[list[str | int | None]] = []
+    lines: list[Sequence[object]] = [columns]
     for submission, grade, student in rows:
         faults = (f"{mark.check.name}: {mark.fault}" for mark in grade.marks if mark.fault not in (None, _NOT_RUN))
         notes = " | ".join([*grade.notes, *faults])
         points = [mark.points for mark in grade.marks]
         lines.append([student, submission, grade.score, grade.possible, *points, seed, notes])
     first = 1 if rows[0].student is None else 0
-    return "\ufeff" + sheet(line[first:] for line in [columns, *lines])
+    return "\ufeff" + sheet(line[first:] for line in lines)
