@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PYTEST := OMP_NUM_THREADS=1 TOKENIZERS_PARALLELISM=false $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: demo test test-verifiers test-install docs lint format install
+.PHONY: demo test test-slow test-verifiers test-install docs lint format install
 
 demo: $(INSTALLED)
 	$(BIN)/marl demo
 
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 TOKENIZERS_PARALLELISM=false $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) --no-loadscope-reorder -m "not slow"
+
+test-slow: $(INSTALLED)
+	$(PYTEST) -m slow
 
 # PrimeIntellect's verifiers needs an older openai. With no torch there, this also shows that the base install needs none.
 test-verifiers:

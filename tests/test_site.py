@@ -68,6 +68,7 @@ def test_search_works_from_disk_and_finds_short_words(site, tab, word, page):
     assert tab.locator(".md-search-result__link mark").first.inner_text().upper().startswith(word)
 
 
+@pytest.mark.slow
 def test_no_table_or_formula_is_cut_off_on_a_laptop_and_no_page_on_a_phone(site, tab):
     cut_off = []
     for page in pages(site):

@@ -195,6 +195,7 @@ def test_a_warm_start_that_finished_cells_used_is_not_replaced_in_silence(finish
     assert "cells of vowels seed 0, but not their warm starts" in notes(2)
 
 
+@pytest.mark.slow
 def test_parallel_cells_resume_after_a_kill_and_end_the_same(finished, first_run):
     for folder in (*Path("out").glob("*/vowels/centred"), *Path("out").glob("*/vowels/branching")):
         shutil.rmtree(folder)

@@ -248,6 +248,7 @@ def test_train_writes_a_whole_run_folder_that_eval_can_play(marl):
     assert [episode.task_id for episode in read_episodes("e.jsonl")] == ["level0-test-0", "level0-test-1"]
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(marl):
     command = ["train", OWN_GAME, "--steps", "8", "--set", "save_steps=1", "--set", "weights=lora", *QUICK]
     with subprocess.Popen([sys.executable, "-m", "marl_bench", *command, "--out", "killed"]) as process:
@@ -263,6 +264,7 @@ def test_a_killed_run_resumes_to_the_same_weights(marl):
         )
 
 
+@pytest.mark.slow
 def test_eval_against_a_real_transformers_server(marl, tokenizer):
     model = str(Path("model").resolve())
     small_model(tokenizer, max_position_embeddings=2048).save_pretrained(model)

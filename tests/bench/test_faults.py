@@ -7,6 +7,7 @@ from support import ROOT
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the faults are made with signals and resource limits")
+@pytest.mark.slow
 def test_a_disturbed_benchmark_ends_with_the_undisturbed_cells():
     """These seeds begin with a kill, a full disk and an outage."""
     run = subprocess.run(

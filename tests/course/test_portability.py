@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from support import WITHOUT_UNIX
 
 PROGRAM = """
@@ -48,6 +50,7 @@ def test_the_grader(tmp_path):
     assert all(part in row for part in ("took over 3 s", "import of resource halted", "ValueError: Ωμέγα"))
 
 
+@pytest.mark.slow
 def test_training(tmp_path):
     settings = ("warm_start_steps=5", "eval_episodes=4", "per_device_train_batch_size=16")
     flags = ("--steps", "2", "--out", "run", "--config", "config.json", *(f"--set={item}" for item in settings))

@@ -133,6 +133,7 @@ def survivors(processes):
 
 
 @pytest.mark.usefixtures("nothing_left_behind")
+@pytest.mark.slow
 def test_a_run_outlives_the_death_of_either_actor_on_its_own_ray_and_on_two_nodes(tmp_path, monkeypatch):
     monkeypatch.delenv("HF_HUB_DISABLE_TELEMETRY")  # the product itself must keep to loopback
     monkeypatch.setenv("OMP_NUM_THREADS", "1")

@@ -25,6 +25,8 @@ from marl_trainers.distributed import ranks
 from marl_trainers.step.collect import Experience, Played
 from support import ROOT, small_model
 
+pytestmark = pytest.mark.slow
+
 
 class Uneven(marl_envs.Game):
     """Two roles talk for a varying number of turns. On a task marked `alone`, the first ends it in one move."""
