@@ -233,7 +233,7 @@ def test_a_bug_in_one_algorithm_costs_only_its_cell_and_leaves_a_traceback(finis
     assert 'bug.py", line 2' in Path("out/errors.log").read_text(encoding="utf-8")
     assert len(by_method()) == 3 and Path("out/report.html").exists()
     Path("bug.py").write_text(MINE.replace("centred =", "bug ="), encoding="utf-8")  # nothing is lost, so no --redo
-    recipe = read_recipe("tiny.yaml").with_algorithm("bug.py:bug")
+    recipe = read_recipe("tiny.yaml").with_algorithms(["bug.py:bug"])
     assert [step.name for step in make_agenda(recipe, Path("out")).steps] == ["vowels/bug/0"]
 
 
@@ -410,6 +410,23 @@ def test_a_dry_run_lists_cells_from_the_first_seed_and_writes_nothing(finished, 
     assert written() == before
 
 
+@pytest.mark.parametrize(
+    ("keys", "flags", "listed"),
+    [
+        ("", ADDED, ["grpo/0", "branching/0", "centred/0"]),
+        ("always: [grpo]", (), ["grpo/0", "branching/0"]),
+        ("always: [grpo]", ADDED, ["grpo/0", "centred/0"]),
+        ("always: [grpo]\nfirst_seed: 100", ("--algo", "branching"), ["grpo/100", "branching/100"]),
+        ("always: [grpo]\nfirst_seed: 100", ("--algo", "grpo", "--seed", 0), ["grpo/0"]),
+    ],
+)
+def test_a_recipe_says_which_methods_always_run_and_from_which_seed(fresh, capsys, keys, flags, listed):
+    Path("tiny.yaml").write_text(RECIPE + keys, encoding="utf-8")
+    bench("--dry-run", *flags)
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.split()[0].removeprefix("vowels/") for line in lines if line.startswith("vowels/")] == listed
+
+
 def test_a_sweep_chooses_on_validation_and_only_the_best_plays_the_test_split(fresh):
     Path("game.py").write_text(GAME.replace("int(state.task.question) % 2 == 0", "move.public in {*'aeiou'}"), "utf-8")
     swept = {"warm_start_steps": 20, "learning_rate": [1, 0]}
@@ -463,6 +480,8 @@ GOOD = "environments: [math_hier-v0]\nmethods: [grpo]\n"
         ("environments: [math_hier-v0]\nmethods: {../up: {algo: grpo}}", (), "cannot name a folder"),
         ("environments: {math_hier-v0: {methods: [rema]}}\nmethods: [grpo]", (), "'rema'; choose from grpo"),
         (GOOD + "seeds: [1, 2]", (), "the number of seeds"),
+        (GOOD + "first_seed: -1", (), "first_seed"),
+        (GOOD + "always: [gpro]", (), "under always .* 'gpro'; choose from grpo"),
         (GOOD + "seed: 1", (), "chooses each cell's seed"),
         (GOOD + "learning_rat: 1", (), "did you mean learning_rate"),
         (GOOD + "max_generated_tokens: lots", (), "max_generated_tokens='lots'"),

@@ -144,10 +144,14 @@ app.command()(probe)
 
 @app.command()
 def bench(
-    recipe: Annotated[str, Argument(metavar="RECIPE", help="quick, nano, or a YAML file.")],
-    algo: Annotated[list[str] | None, Option(metavar="file.py:name", help="Add an algorithm. Repeats.")] = None,
+    recipe: Annotated[str, Argument(metavar="RECIPE", help="core, quick, or a YAML file.")],
+    algo: Annotated[
+        list[str] | None, Option(help="A name from `marl list`, or file.py:name, to compare. Repeats.")
+    ] = None,
     seeds: Annotated[int | None, Option(min=1, help="By default, the recipe's number.")] = None,
-    first_seed: Annotated[int, Option("--seed", min=0, metavar="FIRST", help="The first of the seeds.")] = 0,
+    first_seed: Annotated[
+        int | None, Option("--seed", min=0, metavar="FIRST", help="The first of the seeds. By default, the recipe's.")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List the cells and their cost, and run nothing.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="By default runs/RECIPE. Finished cells are kept.")] = None,
     only: Annotated[
@@ -178,9 +182,8 @@ def bench(
     from marl_bench.runner.recipe import read_recipe
     from marl_bench.runner.requests import named_sets, with_flags
 
-    chosen = read_recipe(recipe)
-    for spec in algo or ():
-        chosen = chosen.with_algorithm(spec)
+    chosen = read_recipe(recipe).with_algorithms(algo or [])
+    first_seed = chosen.first_seed if first_seed is None else first_seed
     changes = with_flags(assignments(settings or []), {"eval_split": "validation" if validation else None})
     overrides = with_flags({}, {"model": model, "data": data, "set": changes})
     chosen = replace(chosen, seeds=seeds or chosen.seeds, first_seed=first_seed, overrides=overrides)
@@ -190,7 +193,7 @@ def bench(
         show_agenda(survey(), folder)
     else:
         failures = run_cells(survey, Workers(jobs, gpus_per_cell, ray_address))
-        conclude(folder, "grpo" if "grpo" in chosen.methods else next(iter(chosen.methods)), failures)
+        conclude(folder, chosen.baseline, failures)
 
 
 audit = typer.Typer(help="Measure a fixed policy: how right credit is, and who is lazy.", rich_markup_mode=None)

@@ -15,6 +15,7 @@ from pydantic import Field
 
 from marl_agents.settings import converted
 from marl_bench.cells import Trial
+from marl_bench.comparison import DEFAULT_BASELINE
 from marl_bench.runner.requests import Whole, read_settings, train_flags, with_flags
 from marl_envs import UsageError
 from marl_envs.data.files import read_text
@@ -24,6 +25,7 @@ from marl_envs.usercode import is_file_spec
 FOLDER = Path(__file__).parents[1] / "recipes"
 _NAME = re.compile(r"\w[\w.+-]{0,63}", re.ASCII)  # names become folders
 _Count = Annotated[Whole, Field(ge=1)]
+_Seed = Annotated[Whole, Field(ge=0)]
 _Names = Annotated[list[str], Field(min_length=1)]
 _TUNING_SEEDS = 2
 _LARGEST_GRID = 256
@@ -63,13 +65,29 @@ class Recipe:
     """The methods of an environment that does not run them all."""
     tuning_seeds: int = _TUNING_SEEDS
     first_seed: int = 0
+    always: list[str] | None = None
+    """The methods that run beside those that `--algo` names. `None` is all."""
     overrides: dict[str, Any] = field(default_factory=dict)
 
-    def with_algorithm(self, spec: str) -> "Recipe":
-        """Add an algorithm as a method of every environment. A built-in that is there already stays as it is."""
+    @property
+    def baseline(self) -> str:
+        return DEFAULT_BASELINE if DEFAULT_BASELINE in self.methods else next(iter(self.methods))
+
+    def with_algorithms(self, specs: Sequence[str]) -> "Recipe":
+        """The recipe as `--algo` leaves it: with the algorithms of `specs`, and the methods that always run."""
+        recipe = reduce(Recipe._with_algorithm, specs, self)
+        if not specs or self.always is None:
+            return recipe
+        chosen = {*self.always, *(spec.rpartition(":")[2] for spec in specs)}
+        methods = {name: flags for name, flags in recipe.methods.items() if name in chosen}
+        menus = {environment: [name for name in menu if name in chosen] for environment, menu in recipe.menus.items()}
+        return replace(recipe, methods=methods, menus=menus)
+
+    def _with_algorithm(self, spec: str) -> "Recipe":
+        """Add an algorithm as a method of every environment. A method that is there already keeps its settings."""
         name = checked_name(spec.rpartition(":")[2], "--algo")
         for known, flags in self.methods.items():
-            if known.lower() == name.lower() and (known, flags["algo"]) != (name, spec):
+            if known.lower() == name.lower() and (known != name or spec not in (known, flags["algo"])):
                 raise UsageError(f"the recipe has a method named {known} already; give yours another name")
         menus = {environment: [*dict.fromkeys([*menu, name])] for environment, menu in self.menus.items()}
         return replace(self, methods=self.methods | {name: self.methods.get(name, {"algo": spec})}, menus=menus)
@@ -128,8 +146,13 @@ def read_recipe(spec: str) -> Recipe:
     content = read_settings(path)
     seeds = converted(f"{path}: the number of seeds", content.pop("seeds", 3), _Count)
     tuning_seeds = converted(f"{path}: tuning_seeds", content.pop("tuning_seeds", _TUNING_SEEDS), _Count)
+    first_seed = converted(f"{path}: first_seed", content.pop("first_seed", 0), _Seed)
+    always = converted(f"{path}: always", content.pop("always", None), list[str] | None)
     environments = _section(content.pop("environments", None), "environments", "env", path)
     methods = _section(content.pop("methods", None), "methods", "algo", path)
+    for method in always or ():
+        if method not in methods:
+            raise unknown(f"method under always in {path}:", method, methods)
     menus = {}
     for name, flags in environments.items():
         if "methods" in flags["set"]:
@@ -137,7 +160,7 @@ def read_recipe(spec: str) -> Recipe:
         for method in menus.get(name, ()):
             if method not in methods:
                 raise unknown(f"method of {name} in {path}:", method, methods)
-    return Recipe(seeds, _flags(content, str(path)), environments, methods, menus, tuning_seeds)
+    return Recipe(seeds, _flags(content, str(path)), environments, methods, menus, tuning_seeds, first_seed, always)
 
 
 def _section(entries: Any, key: str, flag: str, path: Path) -> dict[str, dict[str, Any]]:
