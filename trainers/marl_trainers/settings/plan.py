@@ -12,7 +12,7 @@ BUDGET = ("max_steps", "max_generated_tokens")
 # the keys that `config.json` has beside them.
 _TABLE = {
     REFUSED: """
-        auto_find_batch_size batch_eval_metrics *_full_eval data_seed dataloader_drop_last dataloader_num_workers
+        auto_find_batch_size batch_eval_metrics *_full_eval dataloader_drop_last dataloader_num_workers
         deepspeed eval_accumulation_steps fsdp_config gradient_accumulation_steps ignore_data_skip
         include_num_input_tokens_seen label_smoothing_factor load_best_model_at_end metric_for_best_model
         neftune_noise_alpha num_train_epochs parallelism_config per_device_eval_batch_size push_to_hub
@@ -30,7 +30,7 @@ _TABLE = {
         roles warm_start_*""",
     "rollouts": """
         max_steps max_generated_tokens per_device_train_batch_size generation_batch_size steps_per_generation
-        num_generations shuffle_dataset processes pool_*""",
+        num_generations shuffle_dataset data_seed processes pool_*""",
     "update": """
         algorithm algorithm_kwargs learning_rate lr_scheduler_* warmup_steps optim* adam_* weight_decay max_grad_norm
         beta delta epsilon epsilon_high num_iterations importance_cap fsdp loss_type sapo_* vespo_* entropy_coef
