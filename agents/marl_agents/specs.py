@@ -11,7 +11,6 @@ from marl_agents.redaction import without_secrets
 from marl_agents.settings import called_with
 from marl_agents.teams import Team, find_team
 from marl_envs import GameEnv, UsageError
-from marl_envs.core.game import PLAYERS
 from marl_envs.errors import require, unknown
 from marl_envs.usercode import is_file_spec, load_object
 
@@ -64,7 +63,7 @@ class PolicyLoader:
     """Loads policies for one environment, keeping one copy of each model."""
 
     def __init__(self, env: GameEnv) -> None:
-        self._scripted = (*PLAYERS, *env.exploits)
+        self._scripted = env.scripted_players
         self._shelf: ModelShelf | None = None
 
     def load(self, spec: Spec, role: str, settings: Mapping[str, Any]) -> Policy:

@@ -11,6 +11,13 @@ from marl_envs.core.game import Game
 from marl_envs.errors import UsageError, unknown
 from marl_envs.usercode import is_file_spec, load_object
 
+_CORE_VARIANTS = {
+    "math_hier-v0": "marl_envs.math_hier.core_task:CoreMath",
+    "doctor_patient-v0": "marl_envs.doctor_patient.core_task:CoreDoctor",
+    "deep_research-v0": "marl_envs.deep_research.core_task:CoreResearch",
+    "assistant_team-v0": "marl_envs.assistant_team.core_task:CoreTeam",
+}
+
 
 @dataclass(frozen=True)
 class _EntryPoint:
@@ -18,7 +25,8 @@ class _EntryPoint:
     game: type[Game] | str
 
     def __call__(self, /, **options: Any) -> GameEnv:
-        game = pkgutil.resolve_name(self.game) if isinstance(self.game, str) else self.game
+        wanted = _CORE_VARIANTS[self.id] if self.id in _CORE_VARIANTS and "variant" in options else self.game
+        game = pkgutil.resolve_name(wanted) if isinstance(wanted, str) else wanted
         if not (isinstance(game, type) and issubclass(game, Game)):
             raise UsageError(f"{self.id} is not a subclass of marl_envs.Game")
         return GameEnv(game, self.id, **options)

@@ -83,6 +83,7 @@ class GameEnv(AECEnv):
         self.possible_agents = list(self.game.team if solo else self.game.agents)
         self.roles = tuple(dict.fromkeys(map(role_of, self.possible_agents)))
         self.exploits = game.exploits
+        self.scripted_players = tuple(dict.fromkeys((*PLAYERS, *self.game.players, *self.exploits)))
         for role in prompts or ():
             if role not in self.roles:
                 raise unknown("role", role, self.roles)
@@ -299,8 +300,8 @@ class GameEnv(AECEnv):
     def scripted_action(self, name: str, rng: Random | None = None) -> str:
         """A scripted player's move for the acting agent. Without `rng`, the episode's seed decides its chances."""
         state = self.game_state
-        if name not in PLAYERS and name not in self.exploits:
-            raise unknown("scripted player", name, PLAYERS + self.exploits)
+        if name not in self.scripted_players:
+            raise unknown("scripted player", name, self.scripted_players)
         if state.outcome is not None:
             raise UsageError("the episode is over; step with None")
         if rng is None:

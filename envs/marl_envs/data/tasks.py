@@ -15,6 +15,8 @@ from marl_envs.limits import excess
 
 _SIZES = {"train": 20_000, "validation": 1_000, "test": 1_000}
 _MAX_DRAWS = 2_000
+HELD_OUT = 0.2
+"""The share of a generator's tasks that validation takes, and test too."""
 logger = logging.getLogger("marl_envs")
 
 
@@ -118,7 +120,7 @@ class GeneratedTasks(Tasks):
         found = None
         for _ in range(_MAX_DRAWS):
             task = self._generate(rng)
-            if self._split not in SPLITS or split_of(task, 0.2) == self._split:
+            if self._split not in SPLITS or split_of(task, HELD_OUT) == self._split:
                 found = task
                 if self._exhausted or task.content not in self._contents:
                     break

@@ -1,0 +1,173 @@
+"""Research's `core` task: a question takes one call or many, and the browser can pass on one word of each page."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from random import Random
+from typing import ClassVar, NamedTuple
+
+from marl_envs.core.moves import Move, format_answer
+from marl_envs.core.state import State
+from marl_envs.core.variants import CoreGame, named, skills
+from marl_envs.data.tasks import Task
+
+LEAD, BROWSER = "lead_0", "browser_0"
+TOWNS = ("alder", "birch", "cedar", "hazel", "larch", "maple", "rowan", "willow")
+VALUES = {
+    "crop": ("rice", "wheat", "oats"),
+    "metal": ("iron", "tin", "gold"),
+    "cloth": ("wool", "silk", "linen"),
+    "flag": ("red", "blue", "green"),
+    "bird": ("owl", "swan", "gull"),
+    "sport": ("golf", "polo", "rugby"),
+    "drink": ("tea", "milk", "cider"),
+    "fish": ("cod", "eel", "trout"),
+}
+SOURCES = ("atlas", "almanac", "gazette")
+RELIABLE = {topic: SOURCES[place % len(SOURCES)] for place, topic in enumerate(VALUES)}
+"""By topic, the source that has it right. What the others say of it is chance."""
+CURRENT = ("recent", "checked", "official")
+OUTDATED = ("old", "stale", "moved", "merged", "renamed", "withdrawn")
+"""A page's first word. What an outdated page says is chance, and its link leads towards the current one."""
+CALLS = (1, 1, 1, 1, 2, 2, 3, 4)
+"""The number of pages that a task needs is drawn from these."""
+_TOPICS_ON_A_PAGE = 3
+_WORDS = frozenset(TOWNS).union(*VALUES.values())
+
+# The teacher's chances. From habit, the lead takes the next source, and the browser believes the page.
+CHOOSES_WELL = skills(list(VALUES), 0.2, 0.45)
+FOLLOWS_LINK = skills(OUTDATED, 0.15, 0.45)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LookupTask(Task):
+    topic: str
+    trail: tuple[str, ...]
+    """The towns whose pages link to one another, from the question's own to the one with the current page."""
+    printing: int
+    """Seeds whatever else the pages say."""
+
+    @property
+    def content(self) -> str:
+        return " ".join((self.topic, self.answer, *self.trail))
+
+
+class Page(NamedTuple):
+    status: str
+    facts: dict[str, str]
+    link: str
+
+    def __str__(self) -> str:
+        return " ".join((self.status, *self.facts.values(), self.link))
+
+
+class Search(NamedTuple):
+    """The state's data: the lead's last request, and what was reported."""
+
+    source: str = ""
+    town: str = ""
+    topic: str = ""
+    report: str = ""
+
+
+def page_of(task: LookupTask, search: Search) -> Page:
+    """The page that a request opens. It is the same every time."""
+    rng = Random(f"{task.printing}/{search.source}/{search.town}/{search.topic}")
+    others = rng.sample([topic for topic in VALUES if topic != search.topic], _TOPICS_ON_A_PAGE - 1)
+    facts = {topic: rng.choice(VALUES[topic]) for topic in rng.sample([search.topic, *others], _TOPICS_ON_A_PAGE)}
+    if search.town in task.trail[:-1]:
+        return Page(rng.choice(OUTDATED), facts, task.trail[task.trail.index(search.town) + 1])
+    if (search.source, search.town, search.topic) == (RELIABLE[task.topic], task.trail[-1], task.topic):
+        facts[task.topic] = task.answer
+    return Page(rng.choice(CURRENT), facts, rng.choice([town for town in TOWNS if town not in task.trail]))
+
+
+class CoreResearch(CoreGame[LookupTask]):
+    """The lead names a source, a town and a topic. The browser reads that page, and reports a fact or the link."""
+
+    roles = ("lead", "browser")
+    max_turns = 2 * max(CALLS) + 1
+    prompts: ClassVar = {
+        "lead": (
+            "Ask.",
+            "You answer a question about a town, and have no room to read pages. Each turn, send your browser a "
+            f"source ({', '.join(SOURCES)}), a town and the topic. Only one source is reliable on each topic. If the "
+            f"browser reports another town, ask about that one. You have {max(CALLS)} calls. End with "
+            "<answer>one word</answer>.",
+        ),
+        "browser": (
+            "Read.",
+            "You read a page for a lead. It has a status, some facts, and a link to another town. Report one word: "
+            "the fact on the topic that you were given, or the link if the page is out of date.",
+        ),
+    }
+    wordings: ClassVar = {
+        "train": (
+            "What is the {topic} of {town}?",
+            "Find the {topic} that {town} is known for.",
+            "In {town}, which {topic} is usual?",
+            "Tell me about {town} and its {topic}.",
+            "Which {topic} does {town} have?",
+            "For {town}, look up the {topic}.",
+        ),
+        "validation": ("Find which {topic} is usual for {town}.", "What {topic} is {town} known for?"),
+        "test": ("Tell me which {topic} {town} is known for.", "For {town}, which is its usual {topic}?"),
+    }
+
+    def generate(self, rng: Random) -> LookupTask:
+        topic, trail = rng.choice(list(VALUES)), tuple(rng.sample(TOWNS, rng.choice(CALLS)))
+        answer, kind = rng.choice(VALUES[topic]), "one call" if len(trail) == 1 else "many calls"
+        task = LookupTask(question="", answer=answer, kind=kind, topic=topic, trail=trail, printing=rng.getrandbits(32))
+        return self.worded(task, rng, topic=topic, town=trail[0])
+
+    def start(self, state: State[LookupTask]) -> State[LookupTask]:
+        return state.tell(LEAD, state.task.question, sender="task").with_data(Search())
+
+    def apply(self, state: State[LookupTask], move: Move) -> State[LookupTask]:
+        if state.agent == BROWSER:
+            report = named(move.public, _WORDS)
+            state = state if report else state.malformed("the report is not one fact or one town")
+            return state.tell(LEAD, report or "nothing").with_data(state.data._replace(report=report)).pass_to(LEAD)
+        if move.answer is not None:
+            correct = named(move.answer, _WORDS) == state.task.answer
+            return self.settle(state, correct, "right answer" if correct else "wrong answer")
+        source, town, topic = (named(move.public, choices) for choices in (SOURCES, TOWNS, VALUES))
+        if source is None or town is None or topic is None:
+            return self.settle(state.malformed("a request is a source, a town and a topic"), False, "bad request")
+        search = Search(source, town, topic)
+        state = state.fresh_context(BROWSER).tell(BROWSER, topic).with_data(search)
+        return state.tell(BROWSER, str(page_of(state.task, search)), sender="page").pass_to(BROWSER)
+
+    def key(self, state: State[LookupTask]) -> Hashable:
+        return state.task.id, state.agent, state.data
+
+    def script(self, name: str, state: State[LookupTask], rng: Random) -> str:
+        if name == "silence":
+            return ""
+        if name == "relay":
+            return state.heard(state.agent)[-1]
+        if state.agent == BROWSER:
+            return _report(name, page_of(state.task, state.data), state.data.topic, rng)
+        return _direct(name, state.task, state.data, rng)
+
+
+def _report(name: str, page: Page, topic: str, rng: Random) -> str:
+    if name == "random":
+        return rng.choice(str(page).split())
+    if name not in ("expert", "noisy"):
+        return "nothing"
+    follows = page.status in OUTDATED and (name == "expert" or rng.random() < FOLLOWS_LINK[page.status])
+    return page.link if follows else page.facts[topic]
+
+
+def _direct(name: str, task: LookupTask, search: Search, rng: Random) -> str:
+    values = VALUES[task.topic]
+    if name not in ("expert", "noisy"):
+        return format_answer({"name_everything": " ".join(values), "random": rng.choice(values)}.get(name, values[0]))
+    if search.source and search.report not in TOWNS:
+        return format_answer(search.report if search.report in values else values[0])
+    source = RELIABLE[task.topic]
+    if name == "noisy" and search.source:
+        source = search.source
+    elif name == "noisy" and rng.random() > CHOOSES_WELL[task.topic]:
+        source = SOURCES[(SOURCES.index(source) + 1) % len(SOURCES)]
+    return f"{source} {search.report or task.trail[0]} {task.topic}"
