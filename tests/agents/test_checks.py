@@ -21,7 +21,9 @@ def fail(*_, **__):
 
 def ignore_the_mask(patch):
     weigh = attention._weigh
-    patch.setattr(attention, "_weigh", lambda rows, mask, *rest: weigh(rows, torch.zeros_like(mask), *rest))
+    patch.setattr(
+        attention, "_weigh", lambda bucket, *rest: weigh(bucket._replace(mask=torch.zeros_like(bucket.mask)), *rest)
+    )
 
 
 def lose_the_trunks_gradient(patch):

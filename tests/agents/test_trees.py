@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from marl_agents import rollout
-from marl_agents.local import attention, forward, scoring
+from marl_agents.local import attention, forward, layers, scoring
 from marl_agents.local.scoring import Scorer, Text
 from marl_agents.local.tree import TokenTree
 from support import REWRITING, count_tokens, plain_logprobs, short_games, small_model, team
@@ -165,11 +165,11 @@ def test_large_attention_scores_keep_their_differences_in_bfloat16():
     query[..., 0] = key[..., 0] = 128
     rows, mask = torch.arange(64)[None], torch.full((1, 64, 64), -torch.inf).triu(1).bfloat16()
     plan = attention.Plan(*[rows[0]] * 4, None, [rows], [mask])
-    output, _ = attention._attention(None, query, key, value, None, plan, scaling=1 / 8)
+    output = attention.attend(plan, 0, *(each[0].transpose(0, 1) for each in (query / 8, key, value)))
     exact = torch.nn.functional.scaled_dot_product_attention(query.float(), key.float(), value.float(), is_causal=True)
-    assert (output.transpose(1, 2) - exact).abs().max() < 0.1
+    assert (output - exact).abs().max() < 0.1
 
 
 def test_a_sliding_window_is_not_served_by_trees(tokenizer):
     windowed = small_model(tokenizer, "qwen2", use_sliding_window=True, sliding_window=4, max_window_layers=0)
-    assert not attention.serves(windowed)
+    assert not layers.serves(windowed)

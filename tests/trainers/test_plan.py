@@ -141,7 +141,7 @@ def test_the_warm_start_recomputes_activations_and_scales_a_float16_loss(build, 
     )
     trainer = build(fp16=True, activation_checkpointing=True, max_steps=0, **WARM)
     calls = []
-    trainer.model.model.layers[0].mlp.register_forward_pre_hook(lambda *_: calls.append(1))
+    trainer.model.model.layers[0].mlp.up_proj.register_forward_pre_hook(lambda *_: calls.append(1))
     trainer.train()
     assert scaled[0] > 1 and len(calls) == 2 * len(scaled)
 

@@ -1,19 +1,12 @@
-"""Attention over a prefix tree, as an attention function of `transformers`. The rest of the model needs no change."""
+"""Attention over a prefix tree, in which each token sees its ancestors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 import torch
-from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import sdpa_mask
 
-from marl_agents.local.switches import turned_off
-
-_NAME = "marl_tree"
-_SERVED = ("llama", "qwen2", "qwen3")
 _KEPT_DEPTHS = 8  # the backward pass recomputes the weights of longer paths, so that memory is linear in the tokens
 
 
@@ -25,6 +18,10 @@ class Pair(NamedTuple):
 class Store(Protocol):
     def extend(self, layer: int, nodes: torch.Tensor, new: Pair) -> Pair:
         """Take in the row's keys and values, and return all that the row may attend to."""
+
+
+def _one_by_one(inputs: torch.Tensor, *linears: Any) -> Sequence[torch.Tensor]:
+    return [linear(inputs) for linear in linears]
 
 
 @dataclass
@@ -43,50 +40,26 @@ class Plan:
     """For each bucket, (blocks, width, some length), to add to the scores of its last keys."""
     block_mask: Any = None
     """FlexAttention's, in place of the buckets."""
+    project: Callable[..., Sequence[torch.Tensor]] = _one_by_one
+    """Given a tensor and some of the model's linear layers, returns each layer's output."""
 
     @property
     def tensors(self) -> list[torch.Tensor]:
         return [self.ids, self.nodes, self.positions, self.wanted, *self.keys, *self.masks]
 
 
-def serves(model: Any) -> bool:
-    """Whether trees are exact for this model: plain causal attention, and positions that do not depend on length."""
-    config = model.config
-    rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "default")
-    windowed = "sliding_attention" in (getattr(config, "layer_types", None) or ())
-    exact = config.model_type in _SERVED and not windowed and rope not in ("dynamic", "longrope")
-    return exact and "prefix_trees" not in turned_off(model)
-
-
-def install(model: Any) -> bool:
-    """Teach a model that `serves` to take trees. Its ordinary calls give what they gave with SDPA."""
-    if serves(model) and model.config._attn_implementation != _NAME:
-        AttentionInterface.register(_NAME, _attention)
-        AttentionMaskInterface.register(_NAME, sdpa_mask)
-        model.config._attn_implementation = _NAME
-    return serves(model)
-
-
-def _attention(
-    module: Any,
-    query: torch.Tensor,  # (1, heads, T, depth)
-    key: torch.Tensor,  # (1, key heads, T, depth)
-    value: torch.Tensor,
-    attention_mask: torch.Tensor | None,
-    tree_plan: Plan | None = None,
-    **kwargs: Any,
-) -> tuple[torch.Tensor, None]:
-    if (plan := tree_plan) is None:
-        return sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
-    states = query * kwargs["scaling"], key, value
-    queries, *new = (each.squeeze(0).transpose(0, 1).to(value.dtype).contiguous() for each in states)
-    seen = Pair(*new) if plan.store is None else plan.store.extend(module.layer_idx, plan.nodes, Pair(*new))
+def attend(plan: Plan, layer: int, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """(T, heads * depth), from scaled `queries` of (T, heads, depth). The others are (T, key heads, depth)."""
+    queries, keys, values = (each.to(values.dtype).contiguous() for each in (queries, keys, values))
+    seen = Pair(keys, values) if plan.store is None else plan.store.extend(layer, plan.nodes, Pair(keys, values))
     if plan.block_mask is not None:
-        return _flex(plan, queries, seen)[None], None
-    queries = queries.unflatten(1, (key.shape[1], -1))
+        return _flex(plan, queries, seen).flatten(1)
+    queries = queries.unflatten(1, (keys.shape[1], -1))
+    if queries.dtype == torch.float32:
+        return _Blocks.apply(plan, queries, None, *seen).flatten(1)
     with torch.autocast(queries.device.type, enabled=False):
-        offsets = -(queries.detach() * new[0].detach()[:, :, None]).sum(-1, keepdim=True)
-        return _Blocks.apply(plan, queries, offsets, *seen).flatten(1, 2)[None], None
+        offsets = -(queries.detach() * keys.detach()[:, :, None]).sum(-1, keepdim=True)
+        return _Blocks.apply(plan, queries, offsets, *seen).flatten(1)
 
 
 class _Blocks(torch.autograd.Function):
@@ -97,13 +70,13 @@ class _Blocks(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, plan: Plan, queries: torch.Tensor, offsets: torch.Tensor, *seen: torch.Tensor) -> Any:
+    def forward(ctx: Any, plan: Plan, queries: torch.Tensor, offsets: torch.Tensor | None, *seen: torch.Tensor) -> Any:
         output = torch.empty_like(queries)
         kept: list[torch.Tensor | None] = []
-        for rows, mask, (*own, out) in _buckets(plan, queries, offsets, output):
-            *_, values, weights = found = _weigh(rows, mask, own, seen)
-            out.copy_((weights @ values).view(out.shape))
-            short = any(ctx.needs_input_grad) and rows.shape[1] <= _KEPT_DEPTHS * queries.shape[3]
+        for bucket in _buckets(plan):
+            *_, values, weights = found = _weigh(bucket, queries, offsets, seen)
+            bucket.write(output, torch.bmm(weights, values))
+            short = any(ctx.needs_input_grad) and bucket.rows.shape[1] <= _KEPT_DEPTHS * queries.shape[3]
             kept += found if short else [None] * len(found)
         ctx.plan = plan
         ctx.save_for_backward(queries, offsets, *seen, *kept)
@@ -114,41 +87,58 @@ class _Blocks(torch.autograd.Function):
         queries, offsets, *saved = ctx.saved_tensors
         seen, kept = saved[:2], saved[2:]
         by_query, by_seen = torch.empty_like(queries), [torch.zeros_like(half, dtype=torch.float32) for half in seen]
-        for rows, mask, (*own, by_output, out) in _buckets(ctx.plan, queries, offsets, grad, by_query):
-            found, kept, by_output = kept[:4], kept[4:], _fold(by_output)
-            asked, keys, values, weights = _weigh(rows, mask, own, seen) if found[0] is None else found
-            by_score = torch._softmax_backward_data(by_output @ values.mT, weights, -1, weights.dtype)
-            out.copy_((by_score @ keys).view(out.shape))
-            for total, part in zip(by_seen, (by_score.mT @ asked, weights.mT @ by_output), strict=True):
-                total.flatten(0, 1).index_add_(0, rows.flatten(), part.flatten(0, 1).float())
+        for bucket in _buckets(ctx.plan):
+            found, kept, by_output = kept[:4], kept[4:], bucket.read(grad)
+            asked, keys, values, weights = _weigh(bucket, queries, offsets, seen) if found[0] is None else found
+            by_score = torch._softmax_backward_data(torch.bmm(by_output, values.mT), weights, -1, weights.dtype)
+            bucket.write(by_query, torch.bmm(by_score, keys))
+            parts = torch.bmm(by_score.mT, asked), torch.bmm(weights.mT, by_output)
+            for total, part in zip(by_seen, parts, strict=True):
+                total.flatten(0, 1).index_add_(0, bucket.rows.flatten(), part.flatten(0, 1).float())
         return None, by_query, None, *(total.to(queries.dtype) for total in by_seen)
 
 
-def _buckets(plan: Plan, *by_token: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor, list[torch.Tensor]]]:
-    """Each bucket's keys and mask, and its part of each tensor as a view: (blocks, key heads, groups, width, ...)."""
+class _Bucket(NamedTuple):
+    """One of a plan's buckets, whose queries lie in the row from the place `first` on."""
+
+    rows: torch.Tensor
+    mask: torch.Tensor
+    first: int
+
+    def _part(self, by_token: torch.Tensor) -> torch.Tensor:
+        """A view: (blocks, key heads, groups, width, ...)."""
+        blocks, width, _ = self.mask.shape
+        own = by_token[self.first : self.first + blocks * width]
+        return own.view(blocks, width, *own.shape[1:]).permute(0, 2, 3, 1, 4)
+
+    def read(self, by_token: torch.Tensor) -> torch.Tensor:
+        """(blocks * key heads, groups * width, ...). Heads that share a key head become extra queries of it."""
+        return self._part(by_token).contiguous().view(len(self.rows), -1, by_token.shape[3])
+
+    def write(self, by_token: torch.Tensor, values: torch.Tensor) -> None:
+        """The reverse of `read`."""
+        part = self._part(by_token)
+        part.copy_(values.view(part.shape))
+
+
+def _buckets(plan: Plan) -> Iterator[_Bucket]:
     first = 0
     for rows, mask in zip(plan.keys, plan.masks, strict=True):
-        blocks, width, _ = mask.shape
-        parts = (each[first : first + blocks * width].unflatten(0, (blocks, width)) for each in by_token)
-        yield rows, mask, [part.permute(0, 2, 3, 1, 4) for part in parts]
-        first += blocks * width
-
-
-def _fold(part: torch.Tensor) -> torch.Tensor:
-    """The heads that share a key head become extra queries, so that no key is copied for them."""
-    return part.flatten(2, 3).flatten(0, 1).contiguous()
+        yield _Bucket(rows, mask, first)
+        first += mask.shape[0] * mask.shape[1]
 
 
 def _weigh(
-    rows: torch.Tensor, mask: torch.Tensor, own: Sequence[torch.Tensor], seen: Sequence[torch.Tensor]
+    bucket: _Bucket, queries: torch.Tensor, offsets: torch.Tensor | None, seen: Sequence[torch.Tensor]
 ) -> list[torch.Tensor]:
     """A bucket's queries, keys, values and attention weights, each (blocks * key heads, ...)."""
-    queries, offsets = map(_fold, own)
-    keys, values = (half.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, rows.shape) for half in seen)
-    scores = torch.baddbmm(offsets, queries, keys.mT)
+    rows, mask, _ = bucket
+    asked = bucket.read(queries)
+    keys, values = (torch.embedding(half.flatten(0, 1), rows) for half in seen)
+    scores = torch.bmm(asked, keys.mT) if offsets is None else torch.baddbmm(bucket.read(offsets), asked, keys.mT)
     blocks, width, masked = mask.shape
     scores.view(blocks, -1, width, rows.shape[1])[..., -masked:].add_(mask[:, None])
-    return [queries, keys, values, scores.softmax(-1)]
+    return [asked, keys, values, scores.softmax(-1)]
 
 
 @cache

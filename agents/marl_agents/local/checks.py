@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from marl_agents.local import attention, forward
+from marl_agents.local import forward, layers
 from marl_agents.local.decoding import Decoder, Draft
 from marl_agents.local.scoring import Scorer, Text
 from marl_agents.local.stores import PackedWeights
@@ -68,8 +68,8 @@ def _trials(model: Any) -> dict[FastPath, tuple[Callable[[], bool], Callable[[An
         return Decoder.takes_trees(model) and PackedWeights.suit(model, forward.compute_dtype(model))
 
     return {
-        "prefix_trees": (lambda: attention.serves(model), _scoring_error),
-        "flex_attention": (lambda: attention.serves(model) and forward.takes_flex(model), _scoring_error),
+        "prefix_trees": (lambda: layers.serves(model), _scoring_error),
+        "flex_attention": (lambda: layers.serves(model) and forward.takes_flex(model), _scoring_error),
         "tree_decoding": (lambda: Decoder.takes_trees(model), _decoding_error),
         "packed_weights": (packs, _decoding_error),
         "cuda_graphs": (lambda: Decoder.takes_trees(model) and forward.takes_graphs(model), _decoding_error),

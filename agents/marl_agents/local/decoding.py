@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 from transformers import GenerationConfig, LogitsProcessorList
 
-from marl_agents.local import attention, forward
+from marl_agents.local import forward, layers
 from marl_agents.local.graphs import Graphs
 from marl_agents.local.stores import Cache, PackedWeights
 from marl_agents.local.switches import turned_off
@@ -63,7 +62,7 @@ class Decoder:
     @staticmethod
     def takes_trees(model: Any) -> bool:
         """Whether `model` decodes from a cache of tree nodes. Otherwise its own `generate` runs on padded rows."""
-        return attention.install(model) and "tree_decoding" not in turned_off(model)
+        return layers.serves(model) and "tree_decoding" not in turned_off(model)
 
     def clear(self) -> None:
         self._packed: PackedWeights | None = None
@@ -79,15 +78,14 @@ class Decoder:
         self._cache_bytes = self._cache_bytes or cache_bytes(self._model.device)
         budget = self._cache_bytes // (self._values_a_token * dtype.itemsize)
         if self._packed is None and trees and PackedWeights.suit(self._model, dtype):
-            self._packed = PackedWeights(self._model, dtype)
+            self._packed = PackedWeights(dtype)
         for batch, tokens in self._batches(sorted(drafts, key=lambda draft: draft.prompt), budget, trees):
             if len(self._tree) + tokens > budget:
                 prompts = {draft.prompt for draft in batch}
                 if len(self._tree) + sum(map(self._tree.missing, prompts)) + sum(d.limit for d in batch) > budget:
                     self._evict()
             if trees:
-                with self._packed.in_place() if self._packed else nullcontext():
-                    self._on_tree(batch, budget)
+                self._on_tree(batch, budget)
             else:
                 self._on_rows(batch)
 
@@ -131,7 +129,9 @@ class Decoder:
 
     def _logits(self, runs: Sequence[Run], wanted: Sequence[int], graphs: Graphs | None = None) -> torch.Tensor:
         plan = forward.make_plan(self._model, self._tree, runs, wanted, self._cache, few_shapes=graphs is not None)
-        return (graphs.logits(plan) if graphs else forward.logits(self._model, plan))[: len(wanted)]
+        if self._packed is not None:
+            plan.project = self._packed.project
+        return (graphs.logits(plan) if graphs else layers.logits(self._model, plan))[: len(wanted)]
 
     def _prefill(self, runs: list[Run]) -> torch.Tensor:
         """Compute the new tokens of each prompt, and return the logits after each prompt's last token."""

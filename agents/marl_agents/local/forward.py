@@ -1,4 +1,4 @@
-"""Running a model on the nodes of a prefix tree, so that each distinct prefix is computed once."""
+"""Planning a pass over the nodes of a prefix tree, so that each distinct prefix is computed once."""
 
 import importlib.util
 from collections.abc import Sequence
@@ -80,7 +80,7 @@ def make_plan(
         return torch.as_tensor(array, dtype=torch.long, device=device)
 
     def in_order(order: np.ndarray) -> Plan:
-        ids = tensor([tree.tokens[node] for node in nodes[order].tolist()])
+        ids = tensor(np.array([tree.tokens[node] for node in nodes[order].tolist()]))
         return Plan(ids, tensor(nodes[order]), tensor(row.positions[order]), tensor(np.argsort(order)[wanted]), store)
 
     heads, depth = key_shape(model)
@@ -123,20 +123,3 @@ def _block_mask(runs: Sequence[Run], size: int, device: torch.device) -> Any:
         return (key <= query + offset) & (query + offset <= ends[key])
 
     return create_block_mask(sees, None, None, size - trunk, size, device=device)
-
-
-def hidden_states(model: Any, plan: Plan) -> torch.Tensor:
-    """(wanted, width). The plan may have padded `wanted` with copies of its last place."""
-    output = model.get_decoder()(
-        input_ids=plan.ids[None],
-        position_ids=plan.positions[None],
-        attention_mask=plan.ids.view(1, 1, 1, -1),  # any four-dimensional mask stops the model from building its own
-        use_cache=False,
-        tree_plan=plan,
-    )
-    return output.last_hidden_state.squeeze(0).index_select(0, plan.wanted)
-
-
-def logits(model: Any, plan: Plan) -> torch.Tensor:
-    """(wanted, vocabulary)."""
-    return model.get_output_embeddings()(hidden_states(model, plan)).float()

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from marl_agents.local import forward
+from marl_agents.local import layers
 from marl_agents.local.attention import Plan
 
 Replay = Callable[[], torch.Tensor]
@@ -43,7 +43,7 @@ class Graphs:
         """Valid until the next call."""
         shapes = tuple(tensor.shape for tensor in plan.tensors)
         if shapes not in self._recorded:
-            self._recorded[shapes] = plan, _capture(lambda: forward.logits(self._model, plan), self._pool)
+            self._recorded[shapes] = plan, _capture(lambda: layers.logits(self._model, plan), self._pool)
         inputs, replay = self._recorded[shapes]
         for fixed, tensor in zip(inputs.tensors, plan.tensors, strict=True):
             fixed.copy_(tensor)

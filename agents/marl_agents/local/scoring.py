@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from marl_agents.local import attention, forward, packing
+from marl_agents.local import forward, layers, packing
 from marl_agents.local.attention import Store
 from marl_agents.local.packing import Scored
 from marl_agents.local.stores import Trunk
@@ -46,7 +46,7 @@ class Scorer:
 
     def passes(self, turns: Sequence[Scored]) -> Iterator[Pass]:
         """Run backward on each pass before taking the next. The gradient is whole once the iterator is exhausted."""
-        if not attention.install(self.model):
+        if not layers.serves(self.model):
             for indices in packing.row_passes(turns, self.budget):
                 with self.autocast():
                     scores = self._on_rows([turns[index] for index in indices])
@@ -57,7 +57,7 @@ class Scorer:
             if ids:
                 with self.autocast():
                     tree = TokenTree()
-                    forward.hidden_states(self.model, forward.make_plan(self.model, tree, [tree.add(ids)], [], trunk))
+                    layers.hidden_states(self.model, forward.make_plan(self.model, tree, [tree.add(ids)], [], trunk))
                 store = trunk.branches(len(ids))
             for indices in passes:
                 with self.autocast():
@@ -82,7 +82,7 @@ class Scorer:
         nodes = [run.path[len(turn.prompt_ids) - 1 :] for run, turn in zip(runs, turns, strict=True)]
         wanted, rows = np.unique(np.concatenate(nodes), return_inverse=True)
         new = [run for run in runs if run.start < run.stop]
-        hidden = forward.hidden_states(self.model, forward.make_plan(self.model, tree, new, wanted - len(trunk), store))
+        hidden = layers.hidden_states(self.model, forward.make_plan(self.model, tree, new, wanted - len(trunk), store))
         return self._project(hidden, self.model.get_output_embeddings(), rows, turns)
 
     def _on_rows(self, turns: Sequence[Scored]) -> tuple[torch.Tensor, torch.Tensor]:

@@ -1,8 +1,6 @@
 """What outlasts one forward pass: keys and values, and weights laid out for decoding."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -88,9 +86,8 @@ class PackedWeights:
     Without them, for every token, a CPU's matrix library lays each weight out anew and a CUDA graph casts it again.
     """
 
-    def __init__(self, model: Any, dtype: torch.dtype) -> None:
-        plain = (m for m in model.modules() if type(m) is torch.nn.Linear and "forward" not in vars(m))
-        self._forwards, self._dtype = {layer: partial(self._forward, layer) for layer in plain}, dtype
+    def __init__(self, dtype: torch.dtype) -> None:
+        self._dtype = dtype
         self._packed: dict[torch.nn.Linear, tuple[torch.Tensor, torch.Tensor | None]] = {}
 
     @staticmethod
@@ -103,15 +100,8 @@ class PackedWeights:
         fits = model.num_parameters() in _PACKED_SIZES.get(device, ())
         return helps and fits and "packed_weights" not in turned_off(model)
 
-    @contextmanager
-    def in_place(self) -> Iterator[None]:
-        for layer, forward in self._forwards.items():
-            vars(layer)["forward"] = forward
-        try:
-            yield
-        finally:
-            for layer in self._forwards:
-                del vars(layer)["forward"]
+    def project(self, inputs: torch.Tensor, *linears: Any) -> Sequence[torch.Tensor]:
+        return [self._forward(layer, inputs) if type(layer) is torch.nn.Linear else layer(inputs) for layer in linears]
 
     def _forward(self, layer: torch.nn.Linear, inputs: torch.Tensor) -> torch.Tensor:
         if layer not in self._packed:  # on first use, so that other roles' adapters are left out

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from torch.nn.utils.rnn import pad_sequence
 
 from marl_agents import Turn
-from marl_agents.local import attention, forward, packing
+from marl_agents.local import forward, layers, packing
 from marl_agents.local.policy import LocalPolicy
 from marl_agents.local.scoring import Text
 from marl_agents.local.tree import TokenTree
@@ -90,7 +90,7 @@ class ModelValueHead:
 
     def _passes(self, texts: Sequence[Text]) -> Iterator[tuple[list[int], torch.Tensor]]:
         """The places in `texts` that each pass takes, and their values."""
-        if attention.serves(self._policy.model):
+        if layers.serves(self._policy.model):
             passes = [indices for family in packing.tree_passes(texts, self._budget) for indices in family.passes]
         else:
             passes = packing.row_passes(texts, self._budget)
@@ -113,12 +113,12 @@ def _trainable_copy(model: Any) -> Any:
 
 def _last_states(model: Any, sequences: Sequence[tuple[int, ...]]) -> torch.Tensor:
     """(sequences, width): the hidden state at each one's last token."""
-    if attention.install(model):
+    if layers.serves(model):
         tree = TokenTree()
         runs = [tree.add(ids) for ids in sequences]
         new = [run for run in runs if run.start < run.stop]
         plan = forward.make_plan(model, tree, new, [run.path[-1] for run in runs])
-        return forward.hidden_states(model, plan)[: len(sequences)]
+        return layers.hidden_states(model, plan)[: len(sequences)]
     rows = [torch.tensor(ids, device=model.device) for ids in sequences]
     mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
     states = model.get_decoder()(input_ids=pad_sequence(rows, batch_first=True), attention_mask=mask, use_cache=False)

@@ -13,7 +13,7 @@ import torch
 
 from marl_agents import Episode
 from marl_agents.bases import FOLDER_MARK
-from marl_agents.local import attention
+from marl_agents.local import layers
 from marl_agents.local.models import best_dtype, load_model
 from marl_agents.teams import find_team
 from marl_envs import DataError, UsageError
@@ -92,7 +92,7 @@ def set_up(
     if resumed.get("base_mark") and not resumed["base_mark"].startswith(FOLDER_MARK):
         loading["revision"] = resumed["base_mark"]  # the hub may have a later one
     bases = load_bases(request.model, request.tokenizer, roles, loading, nano)
-    if not all(attention.serves(base.model) for base in bases):
+    if not all(layers.serves(base.model) for base in bases):
         logger.warning("prefix trees do not serve this architecture; using padded rows, which is slower")
     facts = ModelFacts(
         count=len(bases),

@@ -1,0 +1,71 @@
+"""The decoder that Llama, Qwen2 and Qwen3 have in common, written for the one row of tokens that a plan lays out."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+
+from marl_agents.local.attention import Plan, attend
+from marl_agents.local.switches import turned_off
+
+_SERVED = ("llama", "qwen2", "qwen3")
+
+
+def serves(model: Any) -> bool:
+    """Whether trees are exact for this model: plain causal attention, and positions that do not depend on length."""
+    config = model.config
+    if config.model_type not in _SERVED or "prefix_trees" in turned_off(model):
+        return False
+    windowed = "sliding_attention" in (getattr(config, "layer_types", None) or ())
+    if windowed or config.rope_parameters.get("rope_type") in ("dynamic", "longrope"):
+        return False
+    # A repository's own code, or an adapter that wraps a whole block, may compute anything.
+    blocks = (block for layer in model.get_decoder().layers for block in (layer, layer.self_attn, layer.mlp))
+    return all(type(block).__module__.startswith("transformers.models.") for block in blocks)
+
+
+class _Rotation(NamedTuple):
+    """Rotary position embedding: each entry of a head turns together with the entry half a head away."""
+
+    cos: torch.Tensor  # (T, 1, depth)
+    sin: torch.Tensor
+    """With its first half negated."""
+
+    def __call__(self, heads: torch.Tensor) -> torch.Tensor:
+        return torch.addcmul(heads * self.cos, heads.roll(heads.shape[-1] // 2, -1), self.sin)
+
+
+def hidden_states(model: Any, plan: Plan) -> torch.Tensor:
+    """(wanted, width). The plan may have padded `wanted` with copies of its last place."""
+    decoder = model.get_decoder()
+    hidden = decoder.embed_tokens(plan.ids)
+    cos, sin = (table[0, :, None] for table in decoder.rotary_emb(hidden, plan.positions[None]))
+    first_half, second_half = sin.chunk(2, -1)
+    rotate = _Rotation(cos, torch.cat([-first_half, second_half], -1))
+    for layer in decoder.layers:
+        run = partial(_layer, layer, plan, rotate, layer is decoder.layers[-1])
+        recomputed = layer.gradient_checkpointing and layer.training and torch.is_grad_enabled()
+        hidden = layer._gradient_checkpointing_func(run, hidden) if recomputed else run(hidden)
+    return decoder.norm(hidden)
+
+
+def logits(model: Any, plan: Plan) -> torch.Tensor:
+    """(wanted, vocabulary)."""
+    (projected,) = plan.project(hidden_states(model, plan), model.get_output_embeddings())
+    return projected.float()
+
+
+def _layer(layer: Any, plan: Plan, rotate: _Rotation, last: bool, hidden: torch.Tensor) -> torch.Tensor:
+    attention, mlp = layer.self_attn, layer.mlp
+    projected = plan.project(layer.input_layernorm(hidden), attention.q_proj, attention.k_proj, attention.v_proj)
+    queries, keys, values = (each.view(len(hidden), -1, attention.head_dim) for each in projected)
+    if hasattr(attention, "q_norm"):  # Qwen3
+        queries, keys = attention.q_norm(queries), attention.k_norm(keys)
+    attended = attend(plan, attention.layer_idx, rotate(queries) * attention.scaling, rotate(keys), values)
+    if last:  # the other places were needed only for their keys and values
+        hidden, attended = hidden.index_select(0, plan.wanted), attended.index_select(0, plan.wanted)
+    (mixed,) = plan.project(attended, attention.o_proj)
+    hidden = hidden + mixed
+    gate, up = plan.project(layer.post_attention_layernorm(hidden), mlp.gate_proj, mlp.up_proj)
+    (down,) = plan.project(mlp.act_fn(gate) * up, mlp.down_proj)
+    return hidden + down
