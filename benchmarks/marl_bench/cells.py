@@ -4,6 +4,7 @@ cells/ENVIRONMENT/METHOD/seed-N.json    small, and meant to be committed
 runs/ENVIRONMENT/METHOD/seed-N/         the cell's run folder
 starts/ENVIRONMENT-KEY/seed-N/          a warm start that cells share
 tuning/                                 the trials of sweeps, as a benchmark folder of their own
+shipped/                                cells that came with the package, as a benchmark folder of their own
 audits/NAME.json
 """
 
@@ -75,6 +76,8 @@ class Cell:
     """Of the game's rules. Results of different revisions are not comparable."""
     sweep: tuple[Trial, ...] = ()
     """The trials from which the method's settings were chosen, if the recipe has a sweep."""
+    shipped: bool = False
+    """Whether it is a copy of a published cell, which was not run in this folder."""
 
     def place(self, folder: Path) -> Path:
         return cell_file(folder, self.environment, self.method, self.seed)
@@ -98,12 +101,16 @@ def shown_interval(low: float, high: float) -> str | None:
     return f"{low:z.3f} to {high:z.3f}" if math.isfinite(high - low) else None
 
 
-def cell_file(folder: Path, environment: str, method: str, seed: int) -> Path:
+def cell_file(folder: Path, environment: str, method: str, seed: int | str) -> Path:
     return folder / "cells" / environment / method / f"seed-{seed}.json"
 
 
 def run_folder(folder: Path, environment: str, method: str, seed: int) -> Path:
     return folder / "runs" / environment / method / f"seed-{seed}"
+
+
+def shipped_part(folder: Path) -> Path:
+    return folder / "shipped"
 
 
 def save(record: Cell | Audit, path: Path) -> None:
@@ -120,8 +127,19 @@ def load(kind: type[T], path: Path) -> T:
 
 
 def read_cells(folder: Path) -> list[Cell]:
-    """The finished cells of the benchmark `folder`, by environment, method and seed."""
-    return [load(Cell, path) for path in sorted(folder.glob("cells/*/*/seed-*.json"))]
+    """The finished cells of the benchmark `folder`, by environment, method and seed.
+
+    The shipped cells that it has taken come last, without those that it has also run.
+    """
+    own = read_matching(folder, "*", "*", "*")
+    shipped = read_matching(shipped_part(folder), "*", "*", "*")
+    return own + [cell for cell in shipped if not cell.place(folder).exists()]
+
+
+def read_matching(folder: Path, environment: str, method: str, seed: int | str) -> list[Cell]:
+    """The cells under `folder`'s `cells/` with that `environment`, `method` and `seed`, each of which may be `*`."""
+    pattern = cell_file(Path(), environment, method, seed).as_posix()
+    return [load(Cell, path) for path in sorted(folder.glob(pattern))]
 
 
 def read_audits(folder: Path) -> list[Audit]:

@@ -10,6 +10,7 @@ from marl_agents import read_episodes
 from marl_agents.teams import checkpoints, write_json
 from marl_bench import cells
 from marl_bench.cli import app
+from marl_bench.report.page import verdicts
 from marl_bench.runner.agenda import make_agenda
 from marl_bench.runner.recipe import built_in, read_recipe
 from marl_bench.runner.requests import with_flags
@@ -300,8 +301,8 @@ def questions(name, numbers):
     Path(name).write_text("\n".join(rows), encoding="utf-8")
 
 
-def edit_cell(method, change):
-    path = Path("out/cells/vowels", method, "seed-0.json")
+def edit_cell(method, change, folder="out"):
+    path = Path(folder, "cells/vowels", method, "seed-0.json")
     cell = json.loads(path.read_bytes())
     change(cell)
     path.write_text(json.dumps(cell), encoding="utf-8")
@@ -427,6 +428,94 @@ def test_a_recipe_says_which_methods_always_run_and_from_which_seed(fresh, capsy
     assert [line.split()[0].removeprefix("vowels/") for line in lines if line.startswith("vowels/")] == listed
 
 
+@pytest.fixture
+def shipping(fresh, first_run, monkeypatch):
+    """`tiny` is a built-in recipe, and the first run's cells of its two methods come with it."""
+    Path("tiny.yaml").write_text(f"{RECIPE}always: [grpo]", encoding="utf-8")
+    shutil.copytree(first_run / "cells", "package/tiny/cells", ignore=shutil.ignore_patterns("centred"))
+    monkeypatch.setattr("marl_bench.runner.recipe.FOLDER", Path())
+    monkeypatch.setattr("marl_bench.runner.recipe.SHIPPED", Path("package"))
+
+
+def origins():
+    return {method: "shipped" if cell.shipped else "here" for method, cell in by_method().items()}
+
+
+def test_a_user_runs_only_their_own_cells_beside_the_shipped_ones(shipping, first_run, capsys):
+    bench(*ADDED, "--dry-run", recipe="tiny")
+    assert capsys.readouterr().out.splitlines()[:3] == [
+        "vowels/grpo/0  shipped, if the warm start here scores alike",
+        "vowels/centred/0  to run, 100 tokens",
+        "To run: 1 cells, 0 trials and 1 warm starts.",
+    ]
+    bench(*ADDED, recipe="tiny")
+    assert origins() == {"centred": "here", "grpo": "shipped", "branching": "shipped"}
+    assert [path.name for path in Path("out/runs/vowels").iterdir()] == ["centred"]
+    ours, theirs = verdicts([Path("out")]), verdicts([first_run])
+    assert sorted(map(str, ours["verdicts"])) == sorted(map(str, theirs["verdicts"]))
+    assert "2 cells of branching, grpo came with the package" in ours["cautions"][-1]
+
+    bench("--algo", "branching", recipe="tiny")
+    assert origins() == {"centred": "here", "grpo": "shipped", "branching": "here"}
+    for flags in ((), ("--algo", "grpo"), (*ADDED, "--no-shipped")):
+        capsys.readouterr()
+        bench(*flags, "--dry-run", recipe="tiny")
+        assert "vowels/grpo/0  to run" in capsys.readouterr().out
+    bench(recipe="tiny")
+    assert set(origins().values()) == {"here"} and not written("shipped/**/*")
+
+
+def test_shipped_cells_give_way_when_the_warm_start_here_scores_otherwise(shipping, capsys):
+    bench("--shipped", recipe="tiny")
+    assert origins() == {"grpo": "shipped", "branching": "shipped"}
+    shutil.rmtree("out/starts")
+    edit_cell("grpo", lambda cell: cell["start"]["test"].update(success=0.97), "package/tiny")
+    bench("--shipped", recipe="tiny")
+    assert origins() == {"grpo": "here"}
+    assert "scores over 2.5 points apart from theirs. So grpo runs here on vowels seed 0" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "revision", "cause"),
+    [
+        (("--seed", 5), 1, "the package has none for these seeds"),
+        (("--set", "beta=0.1"), 1, "another beta"),
+        (("--set", "eval_steps=1"), 1, "another eval_steps"),
+        (("--validation",), 1, "another eval_split"),
+        (("--eval-data", "more.jsonl"), 1, "no weights to score"),
+        ((), 2, "another revision"),
+    ],
+)
+def test_a_user_is_told_why_shipped_cells_are_not_comparable(shipping, capsys, monkeypatch, flags, revision, cause):
+    questions("more.jsonl", (2, 4))
+    monkeypatch.setattr("marl_envs.Game.revision", revision)
+    bench(*ADDED, "--dry-run", *flags, recipe="tiny")
+    out, notes = capsys.readouterr()
+    assert cause in notes and "shipped" not in out and "To run: 2 cells" in out
+
+
+def test_the_baseline_is_not_tuned_again_if_its_sweep_is_shipped(shipping, capsys):
+    def swept(cell):
+        cell["sweep"] = [{"settings": {"beta": beta}, "areas": [beta], "chosen": beta > 0} for beta in (0, 0.1)]
+        cell["request"]["set"]["beta"] = 0.1
+
+    edit_cell("grpo", swept, "package/tiny")
+    for grid, cost in (("[0, 0.1]", "1 cells, 2 trials"), ("[0, 0.1, 0.2]", "2 cells, 6 trials")):
+        bench(*ADDED, "--dry-run", "--set", f"beta={grid}", recipe="tiny")
+        assert cost in capsys.readouterr().out
+
+
+def test_a_method_with_no_rl_has_a_final_verdict_and_no_area(finished, capsys):
+    Path("tiny.yaml").write_text(f"{RECIPE}  sft: {{algo: grpo, warm_start_successes_only: true, steps: 0}}", "utf-8")
+    bench("--dry-run")
+    assert "vowels/sft/0  to run, no RL" in capsys.readouterr().out
+    bench()
+    found = verdicts([Path("out")])
+    assert [row["measure"] for row in found["verdicts"] if row["method"] == "sft"] == ["final"]
+    assert by_method()["sft"].generated_tokens == 0 and "sft" not in " ".join(found["cautions"])
+    assert "sft" in Path("out/report-summary.csv").read_text(encoding="utf-8")
+
+
 def test_a_sweep_chooses_on_validation_and_only_the_best_plays_the_test_split(fresh):
     Path("game.py").write_text(GAME.replace("int(state.task.question) % 2 == 0", "move.public in {*'aeiou'}"), "utf-8")
     swept = {"warm_start_steps": 20, "learning_rate": [1, 0]}
@@ -499,6 +588,7 @@ GOOD = "environments: [math_hier-v0]\nmethods: [grpo]\n"
         (GOOD + "learning_rate: []", (), "needs values"),
         (GOOD + "learning_rate: [1e-4, fast]", (), "learning_rate='fast'"),
         (GOOD, ("--algo", "mine.py:GRPO"), "has a method named grpo already"),
+        (GOOD, ("--shipped",), "leave out --shipped"),
         (GOOD, ("--only", "maths"), "no cell matches"),
         (GOOD, ("--algo", "mine.py:missing"), "defines no 'missing'"),
         (GOOD, ("--algo", "mine.py:grpo"), "has a method named grpo already"),

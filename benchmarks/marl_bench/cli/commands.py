@@ -164,6 +164,9 @@ def bench(
     redo: Annotated[
         bool, Option("--redo", help="Replace the cells whose settings, files or data have changed.")
     ] = False,
+    shipped: Annotated[
+        bool | None, Option(help="Use the recipe's published cells where comparable. By default, only with --algo.")
+    ] = None,
     model: Annotated[str | None, Option(help="In place of the recipe's.")] = None,
     data: Annotated[str | None, Option(help="In place of the recipe's.")] = None,
     settings: TrainerSettings = None,
@@ -181,8 +184,15 @@ def bench(
     from marl_bench.runner.pools import Workers
     from marl_bench.runner.recipe import read_recipe
     from marl_bench.runner.requests import named_sets, with_flags
+    from marl_envs import UsageError
 
-    chosen = read_recipe(recipe).with_algorithms(algo or [])
+    chosen = read_recipe(recipe)
+    if shipped and chosen.shipped is None:
+        raise UsageError(f"no cells of {recipe} come with the package; leave out --shipped")
+    if algo or shipped:
+        chosen = chosen.with_algorithms(algo or [])
+    if shipped is False or (shipped is None and (not algo or chosen.baseline in algo)):
+        chosen = replace(chosen, shipped=None)
     first_seed = chosen.first_seed if first_seed is None else first_seed
     changes = with_flags(assignments(settings or []), {"eval_split": "validation" if validation else None})
     overrides = with_flags({}, {"model": model, "data": data, "set": changes})
@@ -192,7 +202,7 @@ def bench(
     if dry_run:
         show_agenda(survey(), folder)
     else:
-        failures = run_cells(survey, Workers(jobs, gpus_per_cell, ray_address))
+        failures = run_cells(chosen, survey, Workers(jobs, gpus_per_cell, ray_address))
         conclude(folder, chosen.baseline, failures)
 
 

@@ -26,6 +26,11 @@ def cautions(cells: Sequence[Cell], comparison: Comparison) -> list[str]:
             found.append(f"On {row.environment}, validations were far apart, so the area says little about speed.")
     for name in dict.fromkeys(split[1] for cell in cells if (split := _EDITION.match(cell.environment))):
         found.append(f"{name} was played under different rules or on different data, which are never compared.")
+    if shipped := [cell.method for cell in cells if cell.shipped]:
+        found.append(
+            f"{len(shipped):,} cells of {', '.join(dict.fromkeys(shipped))} came with the package and were not run "
+            "here. Their seeds' warm starts scored alike here, but may not have had the same weights."
+        )
     return list(dict.fromkeys(found))
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 from marl_agents.specs import check_roles
 from marl_bench import cells
-from marl_bench.runner import cell_runs, further_sets, sweeps
+from marl_bench.runner import cell_runs, further_sets, shipped, sweeps
 from marl_bench.runner.recipe import Job, Recipe
 from marl_bench.runner.stored import Slot, with_inputs
 from marl_bench.runner.training import for_trainer, make_config
@@ -38,6 +38,10 @@ class Agenda:
     undecided: list[Job] = field(default_factory=list)
     """The cells that wait for those trials."""
     finished: list[Job] = field(default_factory=list)
+    spared: list[Job] = field(default_factory=list)
+    """The baseline's cells for which shipped ones stand in. Those that have a step too must yet prove comparable."""
+    offers: list[shipped.Offer] = field(default_factory=list)
+    """One for each of the baseline's cells. They are to be taken once the steps are done."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -61,14 +65,20 @@ def make_agenda(
         raise UsageError("no cell matches --only; a pattern is ENVIRONMENT, ENVIRONMENT/METHOD or */METHOD")
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is not a folder")
-    agenda, more_sets = Agenda(), more_sets or {}
+    agenda, more_sets, tuning = Agenda(), more_sets or {}, folder / "tuning"
+    source = None if more_sets else recipe.shipped
+    if recipe.shipped and more_sets:
+        agenda.notes.append("the shipped cells are not used, since they have no weights to score on another set")
     methods: dict[tuple[str, str], Job] = {}
     for key, job in {(job.environment, job.method): job for job in jobs}.items():
         objection = _objection(job, more_sets)
         if objection:
             agenda.notes.append(f"skipping {job.method} on {job.environment}: {objection}")
-        else:
-            methods[key] = _tuned_if_possible(with_inputs(job), recipe.tuning_seeds, folder / "tuning", redo, agenda)
+            continue
+        job = with_inputs(job)
+        if source and job.method == recipe.baseline and not sweeps.has_begun(job, recipe.tuning_seeds, tuning):
+            job = shipped.with_shipped_tuning(source, job)
+        methods[key] = _tuned_if_possible(job, recipe.tuning_seeds, tuning, redo, agenda)
     if not methods and not cells.read_cells(folder):
         raise UsageError("; ".join(["no method applies to its environment", *agenda.notes]))
     settled = [
@@ -79,8 +89,15 @@ def make_agenda(
     for job in settled:
         if job.grid:
             agenda.undecided.append(job)
-        elif not _add_steps(agenda.steps, job, folder, more_sets, redo):
+            continue
+        if job.method == recipe.baseline:
+            agenda.offers.append(shipped.offer(source, folder, job))
+            if _spare(agenda, agenda.offers[-1], redo):
+                continue
+        if not _add_steps(agenda.steps, job, folder, more_sets, redo):
             agenda.finished.append(job)
+    if source:
+        agenda.notes += shipped.obstacles(agenda.offers)
     agenda.notes += _cautions(agenda, folder)
     for environment in sweeps.unequal_grids(job for job in jobs if (job.environment, job.method) in methods):
         agenda.notes.append(f"on {environment}, some methods get more tuning than others; give all the same grid")
@@ -112,6 +129,18 @@ def _tuned_if_possible(job: Job, seeds: int, folder: Path, redo: bool, agenda: A
     return sweeps.tuned(job, seeds, folder) if job.grid and not missing else job
 
 
+def _spare(agenda: Agenda, offered: shipped.Offer, redo: bool) -> bool:
+    """Plan to use a shipped cell for the baseline's job, if it may be comparable. Say whether that is the plan."""
+    folder, job = offered.folder, offered.job
+    if offered.obstacle() or Slot(folder, job).request() is not None:
+        return False
+    agenda.spared.append(job)
+    if start := _add_start(agenda.steps, job, folder):
+        function = partial(shipped.run_unless_comparable, offered=offered, redo=redo)
+        agenda.steps.append(Step("cell", str(job), function, folder, job, start))
+    return True
+
+
 def _add_steps(steps: list[Step], job: Job, folder: Path, more_sets: dict[str, str], redo: bool) -> bool:
     """Add to `steps` what a job still needs, and say whether it needs anything."""
     slot, before = Slot(folder, job), len(steps)
@@ -139,7 +168,7 @@ def _add_start(steps: list[Step], job: Job, folder: Path) -> str | None:
 
 
 def _cautions(agenda: Agenda, folder: Path) -> Iterator[str]:
-    if any(not step.job.request["set"].get("max_generated_tokens") for step in (*agenda.tuning, *agenda.steps)):
+    if any(step.job.tokens is None for step in (*agenda.tuning, *agenda.steps)):
         yield "without max_generated_tokens, methods get equal steps, and a branching sampler more tokens"
     starting = [step.job for step in agenda.steps if step.kind == "warm start"]
     lost = dict.fromkeys(f"{job.environment} seed {job.seed}" for job in starting if _start_is_lost(job, folder))
@@ -158,10 +187,9 @@ def _cautions(agenda: Agenda, folder: Path) -> Iterator[str]:
 
 def _start_is_lost(job: Job, folder: Path) -> bool:
     """Whether a finished cell began from the start that is missing, as in a folder restored from its cells."""
-    pattern = cells.cell_file(Path(), job.environment, "*", job.seed).as_posix()
-    for path in folder.glob(pattern):
+    for cell in cells.read_matching(folder, job.environment, "*", job.seed):
         with suppress(UsageError):  # a file that the cell names may be gone
-            sibling = replace(job, request=cells.load(cells.Cell, path).request)
+            sibling = replace(job, request=cell.request)
             if cell_runs.start_folder(folder, sibling) == cell_runs.start_folder(folder, job):
                 return True
     return False

@@ -11,7 +11,7 @@ from marl_bench.runner.agenda import Agenda
 
 @dataclass(frozen=True)
 class Cost:
-    """The work that is left. An unfinished cell counts whole."""
+    """The work that is left. An unfinished cell counts whole, and one that a shipped cell may spare not at all."""
 
     cells: int
     trials: int
@@ -25,14 +25,15 @@ class Cost:
 def cost_of(agenda: Agenda, folder: Path) -> Cost:
     """The cost of the `agenda`, with times taken from the cells that `folder` holds."""
     trials = [step.job for step in agenda.tuning if step.kind == "cell"]
-    left = [step.job for step in agenda.steps if step.kind == "cell"] + agenda.undecided
+    left = [step.job for step in agenda.steps if step.kind == "cell" and step.job not in agenda.spared]
+    left += agenda.undecided
     starts = {cell_runs.start_folder(folder, job) for job in agenda.undecided}
     starts |= {
         cell_runs.start_folder(step.folder, step.job)
         for step in (*agenda.tuning, *agenda.steps)
         if step.kind == "warm start"
     }
-    budgets = [job.request["set"].get("max_generated_tokens") for job in trials + left]
+    budgets = [job.tokens for job in trials + left]
     timed: dict[str, list[float]] = {}
     for cell in cells.read_cells(folder):
         timed.setdefault(cell.environment, []).append(cell.seconds)
@@ -41,6 +42,6 @@ def cost_of(agenda: Agenda, folder: Path) -> Cost:
         cells=len(left),
         trials=len(trials),
         warm_starts=sum(not cell_runs.is_ready(start) for start in starts),
-        tokens=sum(map(int, budgets)) if all(budgets) else None,
+        tokens=None if None in budgets else sum(filter(None, budgets)),
         seconds=sum(median(timed[job.environment]) for job in trials + left) if known else None,
     )

@@ -23,6 +23,8 @@ from marl_envs.errors import unknown
 from marl_envs.usercode import is_file_spec
 
 FOLDER = Path(__file__).parents[1] / "recipes"
+SHIPPED = Path(__file__).parents[1] / "shipped"
+"""By the name of a built-in recipe, a benchmark folder with its published cells."""
 _NAME = re.compile(r"\w[\w.+-]{0,63}", re.ASCII)  # names become folders
 _Count = Annotated[Whole, Field(ge=1)]
 _Seed = Annotated[Whole, Field(ge=0)]
@@ -50,6 +52,17 @@ class Job:
     def __str__(self) -> str:
         return f"{self.environment}/{self.method}/{self.seed}"
 
+    @property
+    def steps(self) -> int | None:
+        """Of RL, if the request gives them."""
+        return self.request.get("steps", self.request["set"].get("max_steps"))
+
+    @property
+    def tokens(self) -> int | None:
+        """The budget of generated tokens, if there is one. It is 0 for a method with no RL."""
+        budget = self.request["set"].get("max_generated_tokens")
+        return 0 if self.steps == 0 else budget and int(budget)
+
     def with_settings(self, settings: Mapping[str, Any]) -> "Job":
         """The job with those trainer or algorithm settings, and nothing left to choose."""
         return replace(self, request=self.request | {"set": self.request["set"] | settings}, grid=())
@@ -66,7 +79,9 @@ class Recipe:
     tuning_seeds: int = _TUNING_SEEDS
     first_seed: int = 0
     always: list[str] | None = None
-    """The methods that run beside those that `--algo` names. `None` is all."""
+    """The methods that run beside the baseline and those that `--algo` names. `None` is all."""
+    shipped: Path | None = None
+    """A benchmark folder whose cells may stand in for the baseline's, and join the report."""
     overrides: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -76,9 +91,9 @@ class Recipe:
     def with_algorithms(self, specs: Sequence[str]) -> "Recipe":
         """The recipe as `--algo` leaves it: with the algorithms of `specs`, and the methods that always run."""
         recipe = reduce(Recipe._with_algorithm, specs, self)
-        if not specs or self.always is None:
+        if self.always is None:
             return recipe
-        chosen = {*self.always, *(spec.rpartition(":")[2] for spec in specs)}
+        chosen = {self.baseline, *self.always, *(spec.rpartition(":")[2] for spec in specs)}
         methods = {name: flags for name, flags in recipe.methods.items() if name in chosen}
         menus = {environment: [name for name in menu if name in chosen] for environment, menu in recipe.menus.items()}
         return replace(recipe, methods=methods, menus=menus)
@@ -160,7 +175,9 @@ def read_recipe(spec: str) -> Recipe:
         for method in menus.get(name, ()):
             if method not in methods:
                 raise unknown(f"method of {name} in {path}:", method, methods)
-    return Recipe(seeds, _flags(content, str(path)), environments, methods, menus, tuning_seeds, first_seed, always)
+    common = _flags(content, str(path))
+    shipped = SHIPPED / spec if spec in built_in() and (SHIPPED / spec / "cells").is_dir() else None
+    return Recipe(seeds, common, environments, methods, menus, tuning_seeds, first_seed, always, shipped)
 
 
 def _section(entries: Any, key: str, flag: str, path: Path) -> dict[str, dict[str, Any]]:

@@ -29,6 +29,7 @@ from marl_trainers.settings.request import FROZEN, NANO, TRAIN
 
 _INPUTS = ("revision", "data_digest", "model_digest")
 """What a request records beside its flags. Format 1 did not, so where one is missing it is unknown, not changed."""
+_OF_THE_CURVE = ("eval_steps", "eval_strategy")
 
 
 def with_inputs(job: Job) -> Job:
@@ -83,17 +84,14 @@ class Slot:
         """Whether what is stored, finished or not, is the job's own. Other work is given up only with `redo`."""
         if self.file.exists() and not cells.load(Cell, self.file).final:  # an outage left it with no score
             return False
-        differences = _differences(self.request() or {}, self.job.request)
-        # A name such as `log_base` looks like one of the trainer's that say where a run logs.
-        of_the_algorithm = setting_names(self.job.request["algo"]) if differences else []
-        changed = [name for name in differences if part_of(name) != "place" or name in of_the_algorithm]
+        differences = telling_differences(self.request() or {}, self.job.request)
+        changed = [name for name in differences if name not in _OF_THE_CURVE]
         if changed and not redo and (self.file.exists() or checkpoints(self.run.path) or self.run.result.exists()):
             raise UsageError(
                 f"{self.job} in {self.folder} ran with another {', '.join(changed)}; "
                 "choose another --out, or replace it with --redo"
             )
-        other_curve = "eval_steps" in differences or "eval_strategy" in differences
-        return not changed and not (redo and (other_curve or self.may_be_outdated()))
+        return not changed and not (redo and (differences or self.may_be_outdated()))
 
     def finished(self, redo: bool) -> Cell | None:
         """The job's cell, if it has one."""
@@ -110,10 +108,14 @@ class Slot:
             self.file.unlink(missing_ok=True)
 
 
-def _differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str]:
+def telling_differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str]:
+    """The names in which a `stored` request and an `asked` one differ, of those that bear on scores or curves."""
     old, new = _flat(stored), _flat(asked)
     names = [name for name in old | new if name in old or name not in _INPUTS]
-    return sorted(name for name in names if old.get(name) != new.get(name))
+    differing = sorted(name for name in names if old.get(name) != new.get(name))
+    # A name such as `log_base` looks like one of the trainer's that say where a run logs.
+    of_the_algorithm = setting_names(asked["algo"]) if differing else []
+    return [name for name in differing if part_of(name) != "place" or name in (*of_the_algorithm, *_OF_THE_CURVE)]
 
 
 def _flat(request: Mapping[str, Any]) -> dict[str, Any]:

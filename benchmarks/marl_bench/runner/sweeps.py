@@ -33,10 +33,18 @@ def trials(job: Job, seeds: int) -> list[Job]:
     return found
 
 
+def has_begun(job: Job, seeds: int, folder: Path) -> bool:
+    """Whether `folder` holds a finished trial of the job's sweep."""
+    return any(path.exists() for path in _trial_files(job, seeds, folder))
+
+
+def _trial_files(job: Job, seeds: int, folder: Path) -> list[Path]:
+    return [cells.cell_file(folder, trial.environment, trial.method, trial.seed) for trial in trials(job, seeds)]
+
+
 def tuned(job: Job, seeds: int, folder: Path) -> Job:
     """The job at the point whose finished trials in `folder` have the largest mean area. The first wins a tie."""
-    paths = [cells.cell_file(folder, trial.environment, trial.method, trial.seed) for trial in trials(job, seeds)]
-    areas = _areas([cells.load(Cell, path) for path in paths])
+    areas = _areas([cells.load(Cell, path) for path in _trial_files(job, seeds, folder)])
     by_point = [tuple(areas[first : first + seeds]) for first in range(0, len(areas), seeds)]
     best = max(range(len(job.grid)), key=lambda place: fmean(by_point[place]))
     sweep = [Trial(settings=point, areas=by_point[place], chosen=place == best) for place, point in enumerate(job.grid)]
