@@ -35,7 +35,7 @@ Record = Callable[[Mapping[str, float]], None]
 
 
 @lru_cache(maxsize=2)
-def _epoch_order(count: int, seed: int, epoch: int) -> list[int]:
+def _epoch_order(count: int, seed: int | str, epoch: int) -> list[int]:
     return Random(f"tasks/{seed}/{epoch}").sample(range(count), count)
 
 
@@ -79,11 +79,13 @@ class Experience:
 
     def __init__(self, algorithm: Algorithm, roster: Roster, plan: Plan, server: RolloutServer | None = None) -> None:
         self._algorithm, self._roster, self._server = algorithm, roster, server
-        self._rollouts, self._seed, self._reuses = plan.rollouts, plan.start.seed, plan.update.num_iterations
+        self._rollouts, self._reuses = plan.rollouts, plan.update.num_iterations
+        data_seed = plan.rollouts.get("data_seed")
+        self._seed = plan.start.seed if data_seed is None else f"{plan.start.seed}+{data_seed}"
         self._drop_cut_off = plan.update.mask_truncated_completions
         self.signals = copy.deepcopy(dict(algorithm.signals))
         self.generated_tokens = self._tasks_played = 0
-        self._pool, self._attempts = Pool(roster, plan.rollouts, plan.start.seed), ATTEMPTS
+        self._pool, self._attempts = Pool(roster, plan.rollouts, self._seed), ATTEMPTS
 
     def begin(self, checkpoint: Path | None) -> None:
         self._align_signals()

@@ -13,7 +13,7 @@ from marl_trainers.settings.plan import Part
 class Pool:
     """The weights of a `roster` at every `pool_interval`-th rollout, of which the last `pool_size` are kept."""
 
-    def __init__(self, roster: Roster, rollouts: Part, seed: int) -> None:
+    def __init__(self, roster: Roster, rollouts: Part, seed: int | str) -> None:
         self._roster, self._rollouts, self._seed = roster, rollouts, seed
         self.members: list[dict[str, list[torch.Tensor]]] = []
         """Oldest first, each by role."""
