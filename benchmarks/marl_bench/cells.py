@@ -88,7 +88,7 @@ class Audit:
     """An audit's findings, as tables and notes."""
 
     kind: str
-    """`credit` or `lazy`."""
+    """`credit`, `lazy` or `recipe`."""
     title: str
     tables: dict[str, list[dict[str, Any]]]
     """By caption, rows that share their keys. A value is text, a number or `None`."""

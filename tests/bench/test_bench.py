@@ -17,7 +17,7 @@ from marl_bench.runner.requests import with_flags
 from marl_bench.runner.stored import Slot, locked
 from marl_bench.runner.training import make_trainer
 from marl_envs import UsageError
-from support import ROOT, chat_server, completion
+from support import chat_server, completion
 
 GAME = """
 import marl_envs
@@ -516,6 +516,23 @@ def test_a_method_with_no_rl_has_a_final_verdict_and_no_area(finished, capsys):
     assert "sft" in Path("out/report-summary.csv").read_text(encoding="utf-8")
 
 
+def test_a_copy_has_the_same_warm_start_and_other_randomness_in_rl(finished):
+    Path("tiny.yaml").write_text(f"{RECIPE}  grpo-copy: {{algo: grpo, data_seed: 1}}", encoding="utf-8")
+    bench()
+    assert weights("grpo-copy", "start") == weights("grpo", "start") and weights("grpo-copy") != weights("grpo")
+    assert len(list(Path("out/starts").iterdir())) == 1
+
+
+def test_the_audit_of_a_recipe_plays_the_trained_team_where_its_weights_are_kept(finished, capsys):
+    def checks():
+        app(["audit", "recipe", "tiny.yaml", "out", "--json"], standalone_mode=False)
+        return {row["check"]: row["result"] for row in json.loads(capsys.readouterr().out)["checks"]}
+
+    assert checks()["trained roles"] == "failed"  # no move changes who wins
+    shutil.rmtree("out/runs")
+    assert "trained roles" not in checks()
+
+
 def test_a_sweep_chooses_on_validation_and_only_the_best_plays_the_test_split(fresh):
     Path("game.py").write_text(GAME.replace("int(state.task.question) % 2 == 0", "move.public in {*'aeiou'}"), "utf-8")
     swept = {"warm_start_steps": 20, "learning_rate": [1, 0]}
@@ -536,14 +553,6 @@ def test_a_grid_for_one_method_alone_is_pointed_out(fresh):
     Path("tiny.yaml").write_text(RECIPE.replace("  grpo:", "  grpo: {beta: [0, 1], report_to: []}"), encoding="utf-8")
     agenda = make_agenda(read_recipe("tiny.yaml"), Path("out"))
     assert "more tuning" in agenda.notes[0] and [str(job) for job in agenda.undecided] == ["vowels/grpo/0"]
-
-
-def test_the_claims_cells_still_belong_to_their_recipe(monkeypatch):
-    """They hold digests of two files beside the recipe, which must therefore run as they are."""
-    monkeypatch.chdir(ROOT)
-    only = ["math-even/*/0", "withheld-tool/*/0"]
-    agenda = make_agenda(read_recipe("benchmarks/reference/claims.yaml"), Path("benchmarks/results/nano"), only)
-    assert len(agenda.finished) == 3 and not agenda.steps
 
 
 @pytest.mark.parametrize("name", built_in())

@@ -1,5 +1,6 @@
 """`marl audit`: from flags to an audit, which is printed and perhaps stored."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,8 +16,9 @@ from marl_bench.cli.flags import by_name
 from marl_bench.cli.playing import Match
 from marl_bench.report.tables import audit_tables
 from marl_bench.report.terminal import terminal_table
-from marl_bench.runner.recipe import checked_name
+from marl_bench.runner.recipe import checked_name, read_recipe
 from marl_bench.runner.requests import ALL_ROLES
+from marl_bench.runner.task_checks import CHECKS, audit_recipe
 from marl_envs import UsageError
 from marl_trainers.algorithm import BUILT_IN
 
@@ -65,14 +67,37 @@ def run_lazy(match: Match, cross: Sequence[str], path: Path | None, **options: A
     _conclude(audit, match, {"policy": " ".join(match.policies), "level": env.options["level"]}, path)
 
 
+def run_recipe(spec: str, folder: Path | None, validation: bool, path: Path | None, as_json: bool) -> None:
+    recipe = read_recipe(spec)
+    folder = folder or recipe.shipped
+    stored = cells.read_cells(folder) if folder else []
+    if folder and not stored:
+        raise UsageError(f"{folder} holds no finished cell; leave it out to run only the checks that need none")
+    audit = audit_recipe(Path(spec).stem, recipe, stored, folder, validation=validation, show_progress=True)
+    details = {caption: rows for caption, rows in audit.tables.items() if caption != CHECKS}
+    if as_json:
+        print(json.dumps({**audit.request, "checks": audit.tables[CHECKS], "details": details, "notes": audit.notes}))
+    else:
+        _show(replace(audit, tables={**details, CHECKS: audit.tables[CHECKS]}))  # a terminal shows its last lines
+    _store(audit, path, as_json)
+
+
 def _conclude(audit: Audit, match: Match, request: dict[str, Any], path: Path | None) -> None:
     flags = {"data": match.data, "split": match.split, "solo": match.solo}
     flags |= {"env_arg": " ".join(match.env_args), "set": " ".join(match.settings)}
     audit = replace(audit, request=request | {name: value for name, value in flags.items() if value} | audit.request)
+    _show(audit)
+    _store(audit, path)
+
+
+def _show(audit: Audit) -> None:
     for table in audit_tables(audit):
         display.show_text(terminal_table(table, display.width()))
     for note in audit.notes:
         display.show_text(note)
+
+
+def _store(audit: Audit, path: Path | None, as_json: bool = False) -> None:
     if path is not None:
         cells.save(audit, path)
-        display.show_text(f"Stored: {path}")
+        display.show_text(f"Stored: {path}", stderr=as_json)

@@ -41,6 +41,7 @@ SamplingSettings = Annotated[
 TrainerSettings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="A trainer or algorithm setting, such as weights=lora.")
 ]
+RecipeName = Annotated[str, Argument(metavar="RECIPE", help="core, quick, or a YAML file.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. By default, a new one under runs/.")]
 
 
@@ -144,7 +145,7 @@ app.command()(probe)
 
 @app.command()
 def bench(
-    recipe: Annotated[str, Argument(metavar="RECIPE", help="core, quick, or a YAML file.")],
+    recipe: RecipeName,
     algo: Annotated[
         list[str] | None, Option(help="A name from `marl list`, or file.py:name, to compare. Repeats.")
     ] = None,
@@ -206,7 +207,10 @@ def bench(
         conclude(folder, chosen.baseline, failures)
 
 
-audit = typer.Typer(help="Measure a fixed policy: how right credit is, and who is lazy.", rich_markup_mode=None)
+audit = typer.Typer(
+    help="Measure how right credit is, who is lazy, and whether a recipe's tasks tell methods apart.",
+    rich_markup_mode=None,
+)
 app.add_typer(audit, name="audit")
 AuditOut = Annotated[Path | None, Option(metavar="DIR", help="Store it in DIR/audits, where `marl report` looks.")]
 AuditName = Annotated[str | None, Option(help="Of the stored audit. By default, its kind and environment.")]
@@ -263,6 +267,23 @@ def lazy(
 
     match = Match(env, policy or [], data, split, level, solo, env_arg or [], settings or [])
     run_lazy(match, cross or [], destination("lazy", env, out, name), tasks=tasks, seed=seed)
+
+
+@audit.command("recipe")
+def recipe_command(
+    recipe: RecipeName,
+    folder: Annotated[
+        Path | None, Argument(metavar="[DIR]", help="Its benchmark folder. By default, the shipped cells if any.")
+    ] = None,
+    validation: Annotated[bool, Option("--validation", help="Measure success on the validation split.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    out: AuditOut = None,
+    name: AuditName = None,
+) -> None:
+    """Check that a recipe's tasks need their roles, leave RL room, test new wording and favour RL over imitation."""
+    from marl_bench.cli.auditing import destination, run_recipe
+
+    run_recipe(recipe, folder, validation, destination("recipe", Path(recipe).stem, out, name), as_json)
 
 
 @app.command()

@@ -114,9 +114,9 @@ class Recipe:
                 for method in self.menus.get(environment, self.methods):
                     path = f"{environment}/{method}/{seed}/"
                     if not patterns or any(fnmatch.fnmatchcase(path, f"{p.strip('/')}/*") for p in patterns):
-                        yield self._job(environment, method, seed)
+                        yield self.job(environment, method, seed)
 
-    def _job(self, environment: str, method: str, seed: int) -> Job:
+    def job(self, environment: str, method: str, seed: int) -> Job:
         request = reduce(
             with_flags, (self.environments[environment], self.methods[method], self.overrides), self.common
         )
