@@ -1,82 +1,92 @@
-"""Rewrites the tables and the figure of the docs from the committed results in benchmarks/results.
+"""Stores the published cells, and rewrites the docs' tables and figure from what is stored.
 
-python benchmarks/reference/publish.py [BENCHMARK_FOLDER]
+python benchmarks/reference/publish.py [BENCHMARK_FOLDER ...] [--show]
 
-A folder's cells and audits are first copied there.
+Run it from the repository's root. The cells that `core` asks for go into the package, and those that claims.yaml asks
+for into benchmarks/results/claims. With --show it only prints the tables on all of the folders' cells.
 """
 
+import argparse
 import re
-import shutil
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
 import learning
-from verdicts import claim_rows
+from core_tables import core_tables, table
+from verdicts import claim_rows, is_decided, read_claims
 
-from marl_bench.cells import Audit, Cell, load, read_cells
-from marl_bench.comparison import Comparison, Row, compare
+from marl_bench.cells import Audit, Cell, load, read_cells, read_matching, save
+from marl_bench.measurements import VALIDATION_CURVE
 from marl_bench.report import markdown, save_curves
-from marl_bench.report.summaries import gain
 from marl_bench.report.tables import Rate, audit_tables, rate, text
-from marl_bench.runner.recipe import read_recipe
+from marl_bench.runner.recipe import SHIPPED, Recipe, read_recipe
+from marl_bench.runner.stored import telling_differences, with_inputs
+from marl_bench.runner.task_checks import CHECKS, audit_recipe
 from marl_bench.stats import paired_rates
 
 ROOT = Path(__file__).parents[2]
-RESULTS = ROOT / "benchmarks" / "results" / "nano"
+CORE, CLAIMS = SHIPPED / "core", ROOT / "benchmarks" / "results" / "claims"
+RECIPES = {CORE: "core", CLAIMS: str(Path(__file__).with_name("claims.yaml"))}
+"""By the folder that keeps its cells. A cell that both ask for is kept in the first."""
+CORE_AUDIT, AUDITS = CORE / "audits" / "recipe-core.json", ROOT / "benchmarks" / "results" / "audits"
 PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in ("results", "claims", "audits"))]
-SHORT, SHORT_METHODS = "math-short", ("grpo", "rema", "dr_mamr", "solo")
+DRAWN = ("grpo", "rema", "gigpo", "raft")
+"""The methods in the figure, which cannot hold all."""
 _BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-_PARTNERS = {"doctor": ("doctor", "patient"), "research": ("lead", "browser")}
 
 
-def table(columns: str, rows: Iterable[Sequence[str]]) -> str:
-    names = columns.split("|")
-    return "".join(f"| {' | '.join(row)} |\n" for row in (names, ["---"] * len(names), *rows))
+def asked_for(recipe: Recipe, cells: Sequence[Cell]) -> list[Cell]:
+    """Those of the `cells` that `recipe` would run as they are, under today's revision of their game."""
+    jobs = {(job.environment, job.method, job.seed): job for job in recipe.jobs()}
+    wanted = []
+    for cell in cells:
+        job = jobs.get((cell.environment, cell.method, cell.seed))
+        if job and tuple(trial.settings for trial in cell.sweep) == job.grid:
+            chosen = next((trial.settings for trial in cell.sweep if trial.chosen), {})
+            if not telling_differences(cell.request, with_inputs(job.with_settings(chosen)).request):
+                wanted.append(cell)
+    return wanted
 
 
-def verdict(row: Row) -> str:
-    return f"undecided, needs {row.remark}" if row.verdict == "undecided" else f"**{row.verdict}**"
+def slimmed(cell: Cell, curves: Collection[str | None]) -> Cell:
+    """The `cell` with no other curves than these."""
+    return replace(cell, curves={name: points for name, points in cell.curves.items() if name in curves})
 
 
-def baseline_rows(comparison: Comparison, cells: Sequence[Cell], environments: Iterable[str]) -> Iterator[list[str]]:
-    for name in environments:
-        if row := comparison.find(name, comparison.baseline):
-            revision = next(cell.revision for cell in cells if cell.environment == name)
-            start = Rate(fmean(comparison.values(row, "start")))
-            yield [name, *map(text, (revision, row.score.n, start, rate(row.score), rate(gain(comparison, row), True)))]
+def store(folder: Path) -> None:
+    """Copy the cells that were run in `folder` to where they are published. If core's change, check its tasks again."""
+    curves = {VALIDATION_CURVE, "success", *(claim.curve for claim in read_claims().values())}
+    left = [slimmed(cell, curves) for cell in read_matching(folder, "*", "*", "*")]
+    if not left:
+        sys.exit(f"{folder} holds no cells")
+    before = read_cells(CORE)
+    for place, spec in RECIPES.items():
+        wanted = asked_for(read_recipe(spec), left)
+        for cell in wanted:
+            save(cell, cell.place(place))
+        left = [cell for cell in left if cell not in wanted]
+        print(f"{len(wanted)} cells go to {place}")
+    for name in dict.fromkeys(f"{cell.environment}/{cell.method}" for cell in left):
+        print(f"Left out, since no recipe asks for their seeds or settings: cells of {name}")
+    core = read_cells(CORE)
+    if core and (core != before or not CORE_AUDIT.exists()):
+        save(audit_recipe("core", read_recipe("core"), core, folder, show_progress=True), CORE_AUDIT)
 
 
-def short_rows(comparison: Comparison) -> Iterator[list[str]]:
-    for method in SHORT_METHODS[1:]:
-        area, final = (comparison.find(SHORT, method, measure=name) for name in ("area", "final"))
-        if area and final:
-            differences = [text(rate(row.difference, signed=True)) for row in (area, final)]
-            yield [f"`{method}`", verdict(area), *differences, verdict(final)]
-
-
-def method_rows(comparison: Comparison, environments: Iterable[str]) -> Iterator[list[str]]:
-    for name in environments:
-        for method in comparison.methods[1:]:
-            if (row := comparison.find(name, method)) and row.difference:
-                difference = text(rate(row.difference, signed=True))
-                yield [name, f"`{method}`", verdict(row), difference, str(row.difference.n), text(Rate(row.score.mean))]
-
-
-def return_rows(cells: Sequence[Cell]) -> Iterator[list[str]]:
-    """Each role's mean return over all seeds, in the first third of the rollouts and in the last."""
-
-    def change(runs: Sequence[Cell], role: str) -> str:
-        curves = [[value for _, value in cell.curves[f"{role}/return"]] for cell in runs]
-        first = fmean(fmean(curve[: len(curve) // 3]) for curve in curves)
-        last = fmean(fmean(curve[-(len(curve) // 3) :]) for curve in curves)
-        return f"{first:.3f} → {last:.3f}"
-
-    for name, roles in _PARTNERS.items():
-        for method in ("mrlx", f"frozen-{roles[1]}"):
-            if runs := [cell for cell in cells if (cell.environment, cell.method) == (name, method)]:
-                yield [name, f"`{method}`", *(change(runs, role) for role in roles)]
+def cell_tables(core: Sequence[Cell], further: Sequence[Cell]) -> dict[str, str]:
+    """By marker, the tables on the cells of `core`. The claims also take `further` cells, which prevail."""
+    if not core:
+        return {}
+    probes_page = (ROOT / "docs" / "probes.md").read_text(encoding="utf-8")
+    cells = {(cell.environment, cell.method, cell.seed): cell for cell in (*core, *further)}
+    claims = claim_rows(read_claims(), list(cells.values()))
+    decided = f"{sum(is_decided(verdict) for _, verdict, *_ in claims)} of the {len(claims)} claims are decided."
+    return core_tables(read_recipe("core"), core, probes_page) | {
+        "claims": f"{decided}\n\n{table(['Claim', 'Verdict', 'Difference', 'Compared'], claims)}"
+    }
 
 
 def pretrained_rows() -> Iterator[list[str]]:
@@ -88,45 +98,51 @@ def pretrained_rows() -> Iterator[list[str]]:
 
 
 def audit(name: str) -> str:
-    stored = load(Audit, RESULTS / "audits" / f"{name}.json")
+    stored = load(Audit, AUDITS / f"{name}.json")
     return "\n".join(f"{each.caption}:\n\n{markdown(each)}" for each in audit_tables(stored))
 
 
-def tables(cells: Sequence[Cell]) -> dict[str, str]:
-    """By the name in its marker, the text of each table. Verdicts are those of `marl report` on the same cells."""
-    comparison, environments = compare(cells), read_recipe("nano").environments
-    short = table(
-        "Method|Verdict on the area|Area against `grpo`|Final against `grpo`|Verdict on the final",
-        short_rows(comparison),
-    )
-    return {
-        "summary": short,
-        "grpo": table(
-            "Environment|Revision|Seeds|Before RL|After RL|Gain", baseline_rows(comparison, cells, environments)
-        ),
-        "methods": table(
-            "Environment|Method|Verdict|Against `grpo`|Seeds|Success", method_rows(comparison, environments)
-        ),
-        "cotraining": table("Environment|Method|Main agent's return|Partner's return", return_rows(cells)),
-        "smol": table("Seeds|Before RL|After RL|Gain", pretrained_rows()),
-        "claims": table("Claim|Verdict|Difference|Compared", claim_rows(cells)),
+def tables() -> dict[str, str]:
+    """By the name in its marker, the text of each table for which results are stored."""
+    current = cell_tables(read_cells(CORE), read_cells(CLAIMS))
+    if CORE_AUDIT.exists():
+        current["checks"] = markdown(next(t for t in audit_tables(load(Audit, CORE_AUDIT)) if t.caption == CHECKS))
+    return current | {
+        "smol": table(["Seeds", "Before RL", "After RL", "Gain"], pretrained_rows()),
         "credit": audit("credit-math_hier-v0"),
         "lazy": audit("lazy-math_hier-v0"),
     }
 
 
-def rewritten(page: Path, current: dict[str, str]) -> str:
-    return _BLOCK.sub(lambda block: f"{block[1]}\n{current[block[2]]}\n{block[3]}", page.read_text(encoding="utf-8"))
+def rewritten(page: str, current: dict[str, str]) -> str:
+    """The text of a `page`, with the `current` tables between their markers."""
+    return _BLOCK.sub(
+        lambda block: f"{block[1]}\n{current[block[2]]}\n{block[3]}" if block[2] in current else block[0], page
+    )
+
+
+def rewrite_docs() -> None:
+    current = tables()
+    for page in PAGES:
+        content = page.read_text(encoding="utf-8")
+        page.write_text(rewritten(content, current), encoding="utf-8", newline="\n")
+        for _, name, _ in _BLOCK.findall(content):
+            if name not in current:
+                print(f"{page.name}: nothing is stored for the table {name}")
+    if drawn := [cell for cell in read_cells(CORE) if cell.method in DRAWN]:
+        save_curves(drawn, ROOT / "docs" / "curves.png")
 
 
 if __name__ == "__main__":
-    for folder in sys.argv[1:]:
-        if not (parts := [part for part in ("cells", "audits") if Path(folder, part).exists()]):
-            sys.exit(f"{folder} holds no cells and no audits")
-        for part in parts:
-            shutil.copytree(Path(folder, part), RESULTS / part, dirs_exist_ok=True)
-    cells = read_cells(RESULTS)
-    current = tables(cells)
-    for page in PAGES:
-        page.write_text(rewritten(page, current), encoding="utf-8", newline="\n")
-    save_curves([cell for cell in cells if cell.method in SHORT_METHODS], ROOT / "docs" / "curves.png", [SHORT])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="*", type=Path)
+    parser.add_argument("--show", action="store_true")
+    flags = parser.parse_args()
+    if flags.show:
+        found = [cell for folder in flags.folders for cell in read_cells(folder)]
+        methods = read_recipe("core").methods
+        print(*cell_tables([cell for cell in found if cell.method in methods], found).values(), sep="\n")
+    else:
+        for folder in flags.folders:
+            store(folder)
+        rewrite_docs()

@@ -1,118 +1,133 @@
-"""The papers' claims, each as a paired difference over seeds."""
+"""The papers' claims of claim_list.yaml, each decided as a paired difference over seeds."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from pathlib import Path
 from statistics import fmean
+from typing import Annotated, Literal, NamedTuple
 
+from pydantic import BaseModel, Field
+
+from marl_agents.settings import converted
 from marl_bench.cells import Cell
 from marl_bench.comparison import MARGIN, Decision, decide
-from marl_bench.measurements import edition, like_with_like
+from marl_bench.measurements import edition, like_with_like, measure
 from marl_bench.report.tables import rate, text
+from marl_bench.runner.requests import read_settings
 from marl_bench.stats import Contest, Estimate
 
+CLAIMS = Path(__file__).with_name("claim_list.yaml")
+_LATE_ROLLOUTS = 3
 
-@dataclass(frozen=True)
-class Claim:
-    """It says that `measure` is higher for `method` than for `rival`, or than before RL if there is none."""
 
-    text: str
+class Reading(NamedTuple):
+    value: float
+    tasks: int = 0
+    """For a success rate, the episodes behind it."""
+
+
+class Claim(BaseModel, frozen=True, extra="forbid"):
+    """claim_list.yaml explains the fields."""
+
     environment: str
     method: str
     rival: str | None = None
-    measure: str | Callable[[Cell], float] = "test"
-    """An evaluation set, for its greedy success, or a function."""
-    small: bool = False
-    """It says instead that the difference is within the margin."""
+    measure: Annotated[str, Field(pattern=r"^(final|area|turns|(set|mean|late):.+)$")] = "final"
+    says: Literal["higher", "lower", "same"] = "higher"
+    reason: str = ""
+
+    @property
+    def curve(self) -> str | None:
+        """The training metric that it needs, if any."""
+        kind, _, name = self.measure.partition(":")
+        return name if kind in ("mean", "late") else None
 
     def difference(self, cells: Sequence[Cell]) -> Estimate | None:
-        """`None` if fewer than two seeds have been run."""
-        runs = {(cell.method, cell.seed): cell for cell in cells if cell.environment == self.environment}
-        rival = self.rival or self.method
-        pairs = [
-            (cell, runs[rival, seed])
-            for (method, seed), cell in runs.items()
-            if method == self.method and (rival, seed) in runs
-        ]
-        if len(pairs) < 2 or any(edition(cell) != edition(pairs[0][0]) for pair in pairs for cell in pair):
+        """The method's measure less the rival's. `None` if fewer than two seeds have both."""
+        methods = (self.method, self.rival)
+        runs = [cell for cell in cells if cell.environment == self.environment and cell.method in methods]
+        if any(edition(cell) != edition(runs[0]) for cell in runs):
             return None
-        if callable(self.measure):
-            return Contest([self.measure(a) for a, _ in pairs], [self.measure(b) for _, b in pairs], True).difference()
-        ours = [like_with_like(a.final)[self.measure] for a, _ in pairs]
-        theirs = [like_with_like(b.final if self.rival else b.start)[self.measure] for _, b in pairs]
-        return Contest([s.success for s in ours], [s.success for s in theirs], True, ours[0].episodes).difference()
+        ours, theirs = self._readings(runs, self.method), self._readings(runs, self.rival)
+        seeds = sorted(ours.keys() & theirs.keys())
+        if len(seeds) < 2:
+            return None
+        values = ([side[seed].value for seed in seeds] for side in (ours, theirs))
+        return Contest(*values, is_paired=True, tasks=ours[seeds[0]].tasks).difference()  # type: ignore[misc]
+
+    def _readings(self, runs: Sequence[Cell], method: str | None) -> dict[int, Reading]:
+        """By seed. With no `method`, they are those of the claim's own method before RL."""
+        if self.measure == "area":
+            areas = [row for row in measure(runs) if (row.method, row.measure) == (method, "area")]
+            return {row.seed: Reading(row.value, row.tasks) for row in areas}
+        own = [cell for cell in runs if cell.method == (method or self.method)]
+        readings = {cell.seed: self._reading(cell, before_rl=method is None) for cell in own}
+        return {seed: reading for seed, reading in readings.items() if reading is not None}
+
+    def _reading(self, cell: Cell, before_rl: bool) -> Reading | None:
+        kind, _, name = self.measure.partition(":")
+        if self.curve:
+            values = [] if before_rl else [value for _, value in cell.curves.get(name, ())]
+            return Reading(fmean(values[-_LATE_ROLLOUTS:] if kind == "late" else values)) if values else None
+        scores = like_with_like(cell.start if before_rl else cell.final)
+        score = scores.get(name) if name else next(iter(scores.values()), None)
+        if score is None:
+            return None
+        return Reading(score.turns) if kind == "turns" else Reading(score.success, score.episodes)
 
 
-def turns(cell: Cell) -> float:
-    return cell.final["test"].turns
+def read_claims(path: Path = CLAIMS) -> dict[str, Claim]:
+    """The claims of the file at `path`, by their text."""
+    return {words: converted(f"{path}: {words}", fields, Claim) for words, fields in read_settings(path).items()}
 
 
-def late_influence(cell: Cell) -> float:
-    return fmean(value for _, value in cell.curves["reasoner/influence"][-3:])
+def claim_rows(claims: dict[str, Claim], cells: Sequence[Cell]) -> list[list[str]]:
+    """For each of the `claims`: its text, its verdict, the difference, and what was compared.
 
-
-def success_on_the_way(cell: Cell) -> float:
-    return fmean(value for _, value in cell.curves["success"])
-
-
-_DEBIASED = ("without-1-over-t", "with-1-over-t")
-CLAIMS = [
-    Claim("RL beats the warm start alone", "math", "grpo"),
-    Claim("RL beats it at the short budget too", "math-short", "grpo"),
-    Claim("1/T shortens episodes (turns)", "math-short", *_DEBIASED, turns),
-    Claim("1/T lowers the reasoner's influence (nats)", "math-short", *_DEBIASED, late_influence),
-    Claim("1/T shortens episodes, with the even teacher (turns)", "math-even", *_DEBIASED, turns),
-    Claim("1/T lowers influence, with the even teacher (nats)", "math-even", *_DEBIASED, late_influence),
-    Claim("Dr. MAMR beats ReMA", "math-short", "dr_mamr", "rema"),
-    Claim("Dr. MAMR beats solo GRPO", "math-short", "dr_mamr", "solo"),
-    Claim("Dropping 1/T helps", "math-short", "dr_mamr", "no-debias"),
-    Claim("Influence helps", "math-short", "dr_mamr", "no-influence"),
-    Claim("The restart reward helps", "math-short", "dr_mamr", "no-restart"),
-    Claim("A similarity threshold of 0.8 changes little", "math-short", "dr_mamr", "threshold-0.8", small=True),
-    Claim("A similarity threshold of 0.95 changes little", "math-short", "dr_mamr", "threshold-0.95", small=True),
-    Claim("Top-K beats updating all", "math-half", "top-k", "all-nodes"),
-    Claim("Memory helps", "math-half", "top-k", "no-memory"),
-    Claim("Co-training beats a frozen patient", "doctor", "mrlx", "frozen-patient"),
-    Claim("Co-training beats a frozen browser", "research", "mrlx", "frozen-browser"),
-    Claim("The research team beats a solo agent", "research", "grpo", "solo"),
-    Claim("The team converges sooner (training success)", "research", "grpo", "solo", success_on_the_way),
-    Claim("Training carries over to a tool that RL never saw", "withheld-tool", "withholding", None, "withheld"),
-]
-
-
-def claim_rows(cells: Sequence[Cell]) -> list[list[str]]:
-    """As in a report, the comparisons of one method with one rival are a family, and are corrected together."""
-    families: dict[tuple[str, str | None], dict[Claim, Estimate]] = defaultdict(dict)
-    for claim in CLAIMS:
+    As in a report, the comparisons of one method with one rival are a family, and are corrected together.
+    """
+    families: dict[tuple[str, str | None], dict[str, Estimate]] = defaultdict(dict)
+    for words, claim in claims.items():
         if difference := claim.difference(cells):
-            families[claim.method, claim.rival][claim] = difference
-    decisions: dict[Claim, Decision] = {}
+            families[claim.method, claim.rival][words] = difference
+    decisions: dict[str, Decision] = {}
     for family in families.values():
         decisions |= zip(family, decide(list(family.values()), MARGIN), strict=True)
-    return [
-        [
-            claim.text,
-            *(_outcome(claim, decisions[claim]) if claim in decisions else ["not run", "none"]),
-            f"{claim.environment}: `{claim.method}` less {f'`{claim.rival}`' if claim.rival else 'its start'}",
-        ]
-        for claim in CLAIMS
-    ]
+    rows = []
+    for words, claim in claims.items():
+        decision = decisions.get(words)
+        verdict, figure = (_verdict(claim, decision), _figure(claim, decision)) if decision else ("not run", "none")
+        if claim.reason and not is_decided(verdict):
+            verdict += f". {claim.reason}"
+        compared = f"{claim.environment}: `{claim.method}` less {f'`{claim.rival}`' if claim.rival else 'its start'}"
+        rows.append([words, verdict, figure, compared + ", area" * (claim.measure == "area")])
+    return rows
 
 
-def _outcome(claim: Claim, decision: Decision) -> list[str]:
-    """The verdict and the difference, in words."""
+def is_decided(verdict: str) -> bool:
+    """Whether a `verdict` of `claim_rows` settles its claim."""
+    return verdict.startswith("**")
+
+
+def _verdict(claim: Claim, decision: Decision) -> str:
     found = decision.difference
     assert found is not None
-    if isinstance(claim.measure, str):
+    if decision.verdict == "undecided":
+        return f"undecided, needs {decision.remark}"
+    if claim.says == "same" and decision.verdict != "equivalent" and min(abs(found.low), abs(found.high)) < MARGIN:
+        return "undecided: there is a difference, which may be a small one"
+    if decision.verdict == {"higher": "better", "lower": "worse", "same": "equivalent"}[claim.says]:
+        return "**reproduced**"
+    return "**not reproduced**" + (": equivalent" if decision.verdict == "equivalent" else "")
+
+
+def _figure(claim: Claim, decision: Decision) -> str:
+    found = decision.difference
+    assert found is not None
+    if claim.measure != "turns" and not claim.curve:
         figure = text(rate(found, signed=True))
     elif len(set(found.values)) == 1:
         figure = f"{found.mean:+z.2f} on every seed"
     else:
         figure = f"{found.mean:+z.2f} ({found.low:+z.2f} to {found.high:+z.2f})"
-    if decision.verdict == "undecided":
-        return [f"undecided, needs {decision.remark}", figure]
-    if claim.small and decision.verdict != "equivalent" and min(abs(found.low), abs(found.high)) < MARGIN:
-        return ["undecided", figure]  # there is a difference, but it may be a small one
-    if decision.verdict == ("equivalent" if claim.small else "better"):
-        return ["**reproduced**", figure]
-    return ["**not reproduced**" + (": equivalent" if decision.verdict == "equivalent" else ""), figure]
+    return f"{figure}, {found.n} seeds"

@@ -1,7 +1,6 @@
 """The published tables follow from the committed cells, and the recipes still ask for those cells."""
 
-import json
-import runpy
+import importlib
 from dataclasses import replace
 
 import pytest
@@ -9,82 +8,120 @@ import pytest
 import marl_envs
 from marl_agents import evaluate, load_policies, rollout
 from marl_agents.rollouts import started
-from marl_bench.cells import read_cells
-from marl_bench.runner.recipe import read_recipe
+from marl_bench.cells import Audit, read_cells, save
+from marl_bench.runner.recipe import Recipe, read_recipe
+from marl_bench.runner.stored import with_inputs
+from marl_envs import UsageError
 from marl_trainers.algorithm import find_algorithm
+from sample_results import cell
 from support import ROOT
 
 FOLDER = ROOT / "benchmarks" / "reference"
-CELLS = read_cells(ROOT / "benchmarks" / "results" / "nano")
+PROBES_PAGE = (ROOT / "docs" / "probes.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture
 def publish(monkeypatch):
     monkeypatch.syspath_prepend(FOLDER)
-    return runpy.run_path(str(FOLDER / "publish.py"))
+    monkeypatch.chdir(ROOT)
+    return importlib.import_module("publish")
+
+
+def seeds(method, success, environment="math", count=10, **changes):
+    return [cell(method, seed, success + seed / 1000, environment, **changes) for seed in range(count)]
+
+
+def rows_of(table):
+    return {row[0]: row[1:] for row in (line[2:-2].split(" | ") for line in table.splitlines())}
 
 
 def test_the_docs_show_the_committed_cells(publish):
-    current = publish["tables"](CELLS)
-    for page in publish["PAGES"]:
+    current = publish.tables()
+    for page in publish.PAGES:
         content = page.read_text(encoding="utf-8")
-        assert "<!-- table:" in content and publish["rewritten"](page, current) == content
+        assert publish.rewritten(content, current) == content
 
 
-def test_no_published_table_has_an_empty_entry_or_an_interval_of_everything(publish):
-    tables = publish["tables"](CELLS)
-    for name in ("summary", "grpo", "methods", "cotraining", "smol", "claims"):
-        table = tables[name]
-        assert table.count("\n") > 2 and "|  |" not in table and "(0.0 to 100.0)" not in table
+def test_the_recipes_still_ask_for_the_committed_cells(publish):
+    for place, spec in publish.RECIPES.items():
+        assert publish.asked_for(read_recipe(spec), read_cells(place)) == read_cells(place)
 
 
-def test_a_folder_with_no_results_is_refused(publish, monkeypatch, tmp_path):
-    monkeypatch.setattr("sys.argv", ["publish.py", str(tmp_path / "mistyped")])
-    with pytest.raises(SystemExit, match="mistyped holds no cells and no audits"):
-        runpy.run_path(str(FOLDER / "publish.py"), run_name="__main__")
+def test_only_the_cells_that_a_recipe_asks_for_are_published_and_with_few_curves(publish, monkeypatch, tmp_path):
+    job = with_inputs(next(read_recipe("quick").jobs()))
+    wanted = cell("grpo", 0, 0.5, "doctor", request=job.request)
+    wanted.curves["entropy"] = [(1, 0.5)]
+    others = [
+        replace(wanted, seed=77),
+        replace(wanted, seed=1, request=job.with_settings({"beta": 0.5}).request),
+        replace(wanted, seed=2, request=job.request | {"revision": 0}),
+    ]
+    for each in (wanted, *others):
+        save(each, each.place(tmp_path / "runs"))
+    monkeypatch.setattr(publish, "CORE", tmp_path / "core")
+    monkeypatch.setattr(publish, "CORE_AUDIT", tmp_path / "audit.json")
+    monkeypatch.setattr(publish, "RECIPES", {tmp_path / "core": "quick"})
+    monkeypatch.setattr(publish, "audit_recipe", lambda *_, **__: Audit(kind="recipe", title="", tables={}))
+    publish.store(tmp_path / "runs")
+    (stored,) = read_cells(tmp_path / "core")
+    assert (stored.seed, list(stored.curves)) == (0, ["eval_success", "success"]) and (tmp_path / "audit.json").exists()
+    with pytest.raises(SystemExit, match="mistyped holds no cells"):
+        publish.store(tmp_path / "mistyped")
 
 
-def test_a_cell_has_the_settings_of_the_recipes_that_name_it(monkeypatch):
-    monkeypatch.chdir(ROOT)
-    jobs = [job for name in ("nano", str(FOLDER / "claims.yaml")) for job in read_recipe(name).jobs()]
-    for cell in CELLS:
-        asked = [job.request for job in jobs if str(job) == f"{cell.environment}/{cell.method}/{cell.seed}"]
-        flags = {name: value for name, value in cell.request.items() if name not in ("revision", "data_digest")}
-        assert asked and all(json.loads(json.dumps(request)) == flags for request in asked)
+def test_the_tables_of_core_cope_with_missing_cells_and_count_the_verdicts(publish):
+    cells = seeds("grpo", 0.5) + seeds("grpo", 0.5, "team") + seeds("rema", 0.3) + seeds("rema", 0.7, "team", 4)
+    cells += seeds("gigpo", 0.5) + seeds("gigpo", 0.9, "team", 1) + seeds("sft", 0.3, curves={})
+    cells += seeds("grpo-copy", 0.5, request={"set": {"data_seed": 1}})
+    methods = {name: {} for name in ("grpo", "rema", "gigpo", "c3", "sft", "grpo-copy")}
+    recipe = Recipe(10, {}, {name: {} for name in ("math", "doctor", "team")}, methods)
+    tables = {name: rows_of(table) for name, table in publish.core_tables(recipe, cells, PROBES_PAGE).items()}
+    core, counts, agreement = tables["core"], tables["counts"], tables["agreement"]
+    assert core["Method"] == ["math", "team", "Seeds"] and "`c3`" not in core
+    assert core["`rema`"][0] == "**-17.5 ± 3.3 ▼**<br>**-20.0 ± 3.5 ▼**" and core["`rema`"][2] == "4 to 10"
+    assert core["`sft`"] == ["-<br>**-20.0 ± 3.5 ▼**", "-", "10"] and core["`gigpo`"][1] == "+35.0 ?<br>+40.0 ?"
+    assert counts["The methods, both"] == ["9", "5 (56%)", "2", "2 (22%)", "2 (22%)"]
+    assert counts["`grpo-copy`, both"] == ["2", "0 (0%)", "0", "2 (100%)", "0 (0%)"]
+    assert agreement["`rema`"] == ["▼ ▼", "· -", "· -", "▲ -", "· -", "· ▲"]
+    totals = [agreement[name] for name in ("The same difference", "Only on the task", "On neither")]
+    assert ["".join(row) for row in totals] == ["100000", "000001", "100000"]
 
 
 @pytest.mark.parametrize(
-    ("gap", "verdict"),
+    ("fields", "gap", "verdict"),
     [
-        (0.2, "**reproduced**"),
-        (0, "**not reproduced**: equivalent"),
-        (-0.2, "**not reproduced**"),
+        ("rival: b", 0.2, "**reproduced**"),
+        ("rival: b", 0, "**not reproduced**: equivalent"),
+        ("rival: b", -0.2, "**not reproduced**"),
+        ("rival: b, says: lower, measure: area", -0.2, "**reproduced**"),
+        ("rival: b, says: same", 0, "**reproduced**"),
+        ("rival: b, says: same, measure: 'set:hard'", 0.4, "**not reproduced**"),
+        ("rival: b, says: same", 0.06, "undecided: there is a difference, which may be a small one"),
+        ("rival: b, measure: 'late:success'", 0.2, "**reproduced**"),
+        ("rival: b, measure: 'mean:entropy', reason: It is not logged.", 0.2, "not run. It is not logged."),
+        ("rival: c", 0.2, "not run"),
+        ("says: higher", -0.1, "**reproduced**"),
     ],
 )
-def test_a_verdict_follows_the_direction_of_the_claim(publish, gap, verdict):
-    def cell(method, seed, success):
-        final = {"test": replace(CELLS[0].final["test"], success=success)}
-        return replace(CELLS[0], environment="math-short", method=method, seed=seed, final=final)
-
-    cells = [cell("rema", n, 0.5) for n in range(5)] + [cell("dr_mamr", n, 0.48 + gap + n / 100) for n in range(5)]
-    assert {row[0]: row[1] for row in publish["claim_rows"](cells)}["Dr. MAMR beats ReMA"] == verdict
+def test_a_verdict_follows_the_claims_measure_and_direction(publish, tmp_path, fields, gap, verdict):
+    (path := tmp_path / "claims.yaml").write_text(f"It helps: {{environment: math, method: a, {fields}}}", "utf-8")
+    (row,) = publish.claim_rows(publish.read_claims(path), seeds("a", 0.5 + gap) + seeds("b", 0.5))
+    assert row[:2] == ["It helps", verdict]
 
 
-def test_a_difference_that_never_varies_is_said_so_and_decides_nothing(publish):
-    def cell(method, seed, turns):
-        final = {"test": replace(CELLS[0].final["test"], turns=turns)}
-        curves = {"reasoner/influence": [(1, seed)]}
-        return replace(CELLS[0], environment="math-even", method=method, seed=seed, final=final, curves=curves)
+def test_a_difference_that_never_varies_is_said_so_and_decides_nothing(publish, tmp_path):
+    (path := tmp_path / "claims.yaml").write_text(
+        "x: {environment: math, method: a, rival: b, measure: turns}", "utf-8"
+    )
+    (row,) = publish.claim_rows(publish.read_claims(path), seeds("a", 0.5, count=5) + seeds("b", 0.5))
+    assert row[1:3] == ["undecided, needs about 1 more seed", "+0.00 on every seed, 5 seeds"]
 
-    cells = [
-        cell(method, n, turns) for method, turns in (("with-1-over-t", 7), ("without-1-over-t", 8)) for n in range(5)
-    ]
-    rows = {row[0]: row[1:3] for row in publish["claim_rows"](cells)}
-    assert rows["1/T shortens episodes, with the even teacher (turns)"] == [
-        "undecided, needs about 2 more seeds",  # the sign test, for one of two comparisons
-        "+1.00 on every seed",
-    ]
-    assert rows["Memory helps"] == ["not run", "none"]
+
+@pytest.mark.parametrize("fields", ["measure: aera", "rivel: b", "says: more"])
+def test_a_mistyped_claim_is_refused(publish, tmp_path, fields):
+    (path := tmp_path / "claims.yaml").write_text(f"It helps: {{environment: math, method: a, {fields}}}", "utf-8")
+    with pytest.raises(UsageError, match="It helps"):
+        publish.read_claims(path)
 
 
 def test_the_even_teacher_fails_as_often_in_long_episodes_as_in_short():
