@@ -4,7 +4,7 @@ The state's world is the state of that inner game. An errand has at most one par
 a collaborative one is always math.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from random import Random
 
 from marl_envs.assistant_team import generator, loaders, players, prompts
@@ -13,6 +13,7 @@ from marl_envs.core.delegation import DelegationGame, Desk, Job, sloppy, with_wo
 from marl_envs.core.game import SOLO
 from marl_envs.core.moves import Move, ToolCall, format_answer, format_call
 from marl_envs.core.referee import Referee
+from marl_envs.core.situations import desk_key
 from marl_envs.core.state import State
 from marl_envs.core.tools import Tool
 from marl_envs.data.sources import Source
@@ -115,6 +116,10 @@ class AssistantTeam(DelegationGame[Errand]):
         """The sum of what each specialty allows, since a request shows whose it is."""
         by_role = {role: [task.parts[-1].task for task in tasks if task.parts[-1].role == role] for role in GAMES}
         return sum(specialty(role, self.level).blind_wins(own) for role, own in by_role.items() if own)
+
+    def key(self, state: State[Errand]) -> Hashable:
+        """The reports so far, and the situation of the specialist's own game."""
+        return *desk_key(state, self.leader), specialty(state.task.parts[0].role, self.level).key(state.data.world)
 
     def _plays(self, state: State[Errand], role: str) -> bool:
         return role in ("solo", state.task.parts[0].role)

@@ -1,10 +1,11 @@
 """The rules: the lead delegates, browsers search and report, and the lead answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from random import Random
 from typing import Any
 
 from marl_envs.core.delegation import DelegationGame, Desk, with_world
+from marl_envs.core.situations import desk_key
 from marl_envs.core.state import State
 from marl_envs.core.tools import Tool, ToolError
 from marl_envs.data.sources import Source
@@ -80,6 +81,10 @@ class DeepResearch(DelegationGame[Question]):
 
     def script(self, name: str, state: State[Question], rng: Random) -> str:
         return players.move(name, state, self.level, len(self.browsers), rng)
+
+    def key(self, state: State[Question]) -> Hashable:
+        """The reports and results so far and the pages read, whichever queries found them."""
+        return *desk_key(state, self.leader), tuple(sorted(state.data.world))
 
     def use(self, state: State[Question], tool: Tool, arguments: Mapping[str, Any]) -> tuple[State[Question], str]:
         corpus, agent, supporting = state.task.open_corpus(), state.agent, state.task.supporting

@@ -2,12 +2,13 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from random import Random
 from typing import Any
 
 from marl_envs.core.delegation import MAX_MESSAGE_CHARS, DelegationGame, Desk, sloppy, with_world
 from marl_envs.core.moves import Move
+from marl_envs.core.situations import desk_key, plain
 from marl_envs.core.state import State
 from marl_envs.core.tools import Tool, capped
 from marl_envs.data.sources import Source
@@ -123,6 +124,20 @@ class Ecommerce(DelegationGame[Visit]):
 
     def blind_wins(self, tasks: Sequence[Visit]) -> float:
         return 0  # every task needs a customer to be identified, or an order to be looked up
+
+    def key(self, state: State[Visit]) -> Hashable:
+        """The store and the session. Of what the staff have said, only what it told the customer counts."""
+        session: Session = state.data.world
+        speech = " ".join(session.said).casefold()
+        told = rewards.check(state.task, session)["told"], *(fact.casefold() in speech for fact in state.task.facts)
+        return (
+            *desk_key(state, self.leader),
+            json.dumps(sorted(session.store.changes.items()), sort_keys=True),
+            *(tuple(sorted(ids)) for ids in (session.identified, session.opened, session.looked_up)),
+            (session.consent, session.unidentified, session.unconfirmed, session.transferred),
+            told,
+            plain(session.said[-1]) if state.agent == CUSTOMER else None,
+        )
 
     def _terse(self, state: State[Visit]) -> bool:
         return self.level == 0 and state.task.gold_calls is None

@@ -1,13 +1,15 @@
 """The rules: rounds of a meta-thinker and a reasoner, or of a panel of solvers, and then one graded answer."""
 
+from collections.abc import Hashable
 from random import Random
 
 from marl_envs.core.game import Game
 from marl_envs.core.moves import Move
+from marl_envs.core.situations import plain
 from marl_envs.core.state import State
 from marl_envs.data.records import Record
 from marl_envs.errors import UsageError, unknown
-from marl_envs.math_hier import generator, loaders, panel, players, prompts
+from marl_envs.math_hier import generator, loaders, panel, players, prompts, situations
 from marl_envs.math_hier.players import FINISH, META, REASONER, RESTART
 from marl_envs.math_hier.steps import MathTask
 from marl_envs.verifiers import math_answer
@@ -91,6 +93,13 @@ class MathHier(Game[MathTask]):
 
     def script(self, name: str, state: State[MathTask], rng: Random) -> str:
         return players.move(name, state, self.max_turns - state.turn, rng)
+
+    def key(self, state: State[MathTask]) -> Hashable:
+        """The work that stands, and the plan that the reasoner is to follow. A panel's situation is its votes."""
+        if self._has_panel:
+            return state.task.id, state.agent, situations.ballots(state)
+        plan = (plain(state.heard(REASONER)[-1]), state.data) if state.agent == REASONER else ()
+        return state.task.id, state.agent, situations.standing_work(state), plan
 
     def _hear_solver(self, state: State[MathTask], reply: str) -> State[MathTask]:
         replies = (*state.data, reply)

@@ -1,12 +1,14 @@
 """The rules: the planner delegates steps, the caller calls APIs, and the planner answers."""
 
+import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from random import Random
 from typing import Any
 
 from marl_envs.core.delegation import MAX_RESULT_CHARS, DelegationGame, Desk, Job, with_world
 from marl_envs.core.moves import Move, ToolCall
+from marl_envs.core.situations import desk_key
 from marl_envs.core.state import State
 from marl_envs.core.tools import Tool, capped, find_tool
 from marl_envs.data.sources import Source
@@ -107,6 +109,13 @@ class ToolBench(DelegationGame[Query]):
 
     def script(self, name: str, state: State[Query], rng: Random) -> str:
         return players.move(name, state, rng)
+
+    def key(self, state: State[Query]) -> Hashable:
+        """The calls that were served, in any order. Only BFCL also counts repeated and invalid ones."""
+        calls = state.data.world
+        served = sorted({json.dumps(call, sort_keys=True) for call in calls.served})
+        attempted = [json.dumps(call, sort_keys=True) for call in calls.attempted if state.task.allowed is not None]
+        return *desk_key(state, self.leader), tuple(served), tuple(sorted(attempted)), calls.tried
 
     def _settle(self, state: State[Query], verdict: Verdict, reason: str) -> State[Query]:
         success, checks, f1 = verdict
