@@ -12,6 +12,9 @@ from marl_envs.core.views import visible
 MAX_MESSAGE_CHARS = 4000
 """For a delegation, a report and the final answer."""
 MAX_RESULT_CHARS = 8000
+MAX_REMINDERS = 3
+"""A leader that needs this many in a row has lost. A model that cannot play would else ramble to the turn limit."""
+_REMINDER = "Call a tool, or give your <answer>."
 
 
 class Job(NamedTuple):
@@ -94,7 +97,10 @@ class DelegationGame(Game[TaskT]):
     def converse(self, state: State[TaskT], move: Move) -> State[TaskT]:
         """A move with neither a call nor an answer."""
         state = sloppy(state, move.error or "the move has no tool call and no <answer>")
-        return state.tell(state.agent, "Call a tool, or give your <answer>.", sender="rules")
+        state = state.tell(state.agent, _REMINDER, sender="rules")
+        if state.agent == self.leader and state.heard(self.leader)[-MAX_REMINDERS:].count(_REMINDER) == MAX_REMINDERS:
+            return self.cut_short(state, f"no tool call or answer in {MAX_REMINDERS} moves")
+        return state
 
     def call(self, state: State[TaskT], call: ToolCall) -> State[TaskT]:
         try:
