@@ -48,7 +48,7 @@ class LookupTask(Task):
 
     @property
     def content(self) -> str:
-        return " ".join((self.topic, self.answer, *self.trail))
+        return " ".join((self.topic, str(self.printing), *self.trail))
 
 
 class Page(NamedTuple):
