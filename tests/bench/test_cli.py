@@ -2,7 +2,6 @@ import errno
 import io
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -19,6 +18,7 @@ from marl_bench.cli.display import show_training
 from marl_bench.runner.training import make_env
 from marl_envs import make
 from marl_envs.data.holdout import hold_out
+from sample_results import cell, saved
 from support import OWN_GAME, ROOT, chat_server, small_model
 
 QUICK = [
@@ -162,7 +162,7 @@ def test_eval_of_a_run_trained_on_a_file_keeps_its_options(marl):
 
 
 def test_report_prints_its_verdicts_as_json_and_writes_nothing(marl):
-    shutil.copytree(ROOT / "benchmarks/results/nano/cells/team", "out/cells/team")
+    saved(Path("out"), *(cell(method, seed, 0.5) for method in ("grpo", "solo") for seed in range(3)))
     status, out, _ = marl("report", "out", "--json")
     found = {(row["method"], row["measure"]) for row in json.loads(out)["verdicts"]}
     assert status == 0 and {("solo", "area"), ("solo", "final")} <= found and os.listdir("out") == ["cells"]

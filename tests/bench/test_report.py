@@ -1,5 +1,6 @@
 import csv as csv_format
 import io
+import itertools
 import json
 import re
 import shutil
@@ -13,7 +14,7 @@ from rich.console import Console
 
 from marl_agents import write_episodes
 from marl_agents.teams import read_json, write_json
-from marl_bench.cells import read_cells, run_folder
+from marl_bench.cells import run_folder
 from marl_bench.comparison import compare
 from marl_bench.report import comparison_tables, csv, latex, markdown, page, save_curves, viewer, write_report
 from marl_bench.report.cautions import cautions
@@ -24,7 +25,6 @@ from marl_bench.report.tables import Rate, Table
 from marl_bench.report.terminal import terminal_report
 from marl_envs import DataError, UsageError
 from sample_results import benchmark, cell, group, run, saved, store_profile
-from support import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +91,10 @@ def test_seeds_that_are_far_apart_are_shown_in_place_of_an_interval():
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
 def test_every_table_fits_the_page_of_an_article(tmp_path):
-    tables = list(comparison_tables(compare(read_cells(ROOT / "benchmarks" / "results" / "nano"))).values())
+    methods = ("grpo", "dr_mamr", "joyagents", "without-1-over-t", "frozen-patient", "threshold-0.95", "grpo-copy")
+    places = itertools.product(methods, range(5), ("math", "doctor", "research", "ecommerce", "toolbench", "team"))
+    cells = [cell(method, seed, 0.1 + seed * len(method + name) % 9 / 10, name) for method, seed, name in places]
+    tables = list(comparison_tables(compare(cells)).values())
     for word in ("W" * 64, "m_" * 32, "0" * 64, "a few words " * 20, "<%&#$^~\\{|"):
         row = [word, word, *[Rate(-1, (-1, 1), True, "equivalent"), word] * 4]
         tables.append(Table(word, [word] * len(row), [row] * 12, f"{word} {word}", grouped=1))

@@ -19,7 +19,7 @@ from marl_bench.runner.stored import Slot, locked, telling_differences
 from marl_trainers.folder import RunFolder, read_progress
 
 TOLERANCE = MARGIN / 2
-"""How far two warm starts' success may differ. Even if all seeds erred the same way, that would be `equivalent`."""
+"""How far two warm starts' success may differ. Even if all seeds erred alike, they would stay within the margin."""
 
 
 @dataclass(frozen=True)
