@@ -30,6 +30,8 @@ OUTDATED = ("old", "stale", "moved", "merged", "renamed", "withdrawn")
 """A page's first word. What an outdated page says is chance, and its link leads towards the current one."""
 CALLS = (1, 1, 1, 1, 2, 2, 3, 4)
 """The number of pages that a task needs is drawn from these."""
+SOLO_PAGES = 2
+"""A solo agent reads the pages itself, and its context holds this many."""
 _TOPICS_ON_A_PAGE = 3
 _WORDS = frozenset(TOWNS).union(*VALUES.values())
 
@@ -61,8 +63,9 @@ class Page(NamedTuple):
 
 
 class Search(NamedTuple):
-    """The state's data: the lead's last request, and what was reported."""
+    """The state's data: the number of requests, the last of them, and what was reported."""
 
+    calls: int = 0
     source: str = ""
     town: str = ""
     topic: str = ""
@@ -85,6 +88,7 @@ class CoreResearch(CoreGame[LookupTask]):
     """The lead names a source, a town and a topic. The browser reads that page, and reports a fact or the link."""
 
     roles = ("lead", "browser")
+    has_solo = True
     max_turns = 2 * max(CALLS) + 1
     prompts: ClassVar = {
         "lead": (
@@ -98,6 +102,13 @@ class CoreResearch(CoreGame[LookupTask]):
             "Read.",
             "You read a page for a lead. It has a status, some facts, and a link to another town. Report one word: "
             "the fact on the topic that you were given, or the link if the page is out of date.",
+        ),
+        "solo": (
+            "Ask.",
+            f"You answer a question about a town. To open a page, name a source ({', '.join(SOURCES)}), a town and "
+            "the topic. Only one source is reliable on each topic. A page has a status, some facts, and a town to "
+            f"ask about if it is out of date. You have room for {SOLO_PAGES} pages. End with "
+            "<answer>one word</answer>.",
         ),
     }
     wordings: ClassVar = {
@@ -120,7 +131,7 @@ class CoreResearch(CoreGame[LookupTask]):
         return self.worded(task, rng, topic=topic, town=trail[0])
 
     def start(self, state: State[LookupTask]) -> State[LookupTask]:
-        return state.tell(LEAD, state.task.question, sender="task").with_data(Search())
+        return state.tell(self.agents[0], state.task.question, sender="task").with_data(Search())
 
     def apply(self, state: State[LookupTask], move: Move) -> State[LookupTask]:
         if state.agent == BROWSER:
@@ -133,9 +144,16 @@ class CoreResearch(CoreGame[LookupTask]):
         source, town, topic = (named(move.public, choices) for choices in (SOURCES, TOWNS, VALUES))
         if source is None or town is None or topic is None:
             return self.settle(state.malformed("a request is a source, a town and a topic"), False, "bad request")
-        search = Search(source, town, topic)
-        state = state.fresh_context(BROWSER).tell(BROWSER, topic).with_data(search)
-        return state.tell(BROWSER, str(page_of(state.task, search)), sender="page").pass_to(BROWSER)
+        return self._open(state.with_data(Search(state.data.calls + 1, source, town, topic)))
+
+    def _open(self, state: State[LookupTask]) -> State[LookupTask]:
+        """Show the page that was asked for to whoever reads pages."""
+        search: Search = state.data
+        if search.calls > (SOLO_PAGES if self.solo else max(CALLS)):
+            return self.settle(state, False, "context overflow" if self.solo else "too many calls")
+        if not self.solo:
+            state = state.fresh_context(BROWSER).tell(BROWSER, search.topic).pass_to(BROWSER)
+        return state.tell(state.agent, str(page_of(state.task, search)), sender="page")
 
     def key(self, state: State[LookupTask]) -> Hashable:
         return state.task.id, state.agent, state.data
@@ -145,9 +163,14 @@ class CoreResearch(CoreGame[LookupTask]):
             return ""
         if name == "relay":
             return state.heard(state.agent)[-1]
+        task, search = state.task, state.data
         if state.agent == BROWSER:
-            return _report(name, page_of(state.task, state.data), state.data.topic, rng)
-        return _direct(name, state.task, state.data, rng)
+            return _report(name, page_of(task, search), search.topic, rng)
+        if self.solo and search.calls:
+            page, has_room = page_of(task, search), search.calls < SOLO_PAGES
+            report = _report(name, page, search.topic, rng) if has_room else page.facts[search.topic]
+            search = search._replace(report=report)
+        return _direct(name, task, search, rng)
 
 
 def _report(name: str, page: Page, topic: str, rng: Random) -> str:
@@ -163,10 +186,10 @@ def _direct(name: str, task: LookupTask, search: Search, rng: Random) -> str:
     values = VALUES[task.topic]
     if name not in ("expert", "noisy"):
         return format_answer({"name_everything": " ".join(values), "random": rng.choice(values)}.get(name, values[0]))
-    if search.source and search.report not in TOWNS:
+    if search.calls and (search.report not in TOWNS or search.calls == max(CALLS)):
         return format_answer(search.report if search.report in values else values[0])
     source = RELIABLE[task.topic]
-    if name == "noisy" and search.source:
+    if name == "noisy" and search.calls:
         source = search.source
     elif name == "noisy" and rng.random() > CHOOSES_WELL[task.topic]:
         source = SOURCES[(SOURCES.index(source) + 1) % len(SOURCES)]
