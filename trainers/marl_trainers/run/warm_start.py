@@ -23,7 +23,7 @@ from marl_agents.teams import Member, Team
 from marl_envs import UsageError
 from marl_envs.cache import cache_root, intact, keep
 from marl_trainers.folder import RunFolder
-from marl_trainers.models import nano, teacher
+from marl_trainers.models import muon, nano, teacher
 from marl_trainers.models.loading import Base
 from marl_trainers.models.roster import Roster
 from marl_trainers.models.saving import save_base
@@ -75,7 +75,7 @@ def nano_cache(roster: Roster, start: Part) -> Path:
         (start.data_digest, bool(roster.weights.adapters)),  # with adapters, the roles take separate passes
         [(episode.instructions, episode.events) for episode in played],
         sorted(base.tokenizer.get_vocab().items()),
-        [inspect.getsource(nano), Path(__file__).read_bytes()],
+        [inspect.getsource(nano), inspect.getsource(muon), Path(__file__).read_bytes()],
     ]
     return cache_root() / "nano" / hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
@@ -133,12 +133,21 @@ def _batches(roster: Roster, roles: Sequence[str], start: Part) -> Iterator[Sequ
         yield [lesson for lessons in rng.sample(kept, size) for lesson in lessons]
 
 
+def _optimisers(base: Base, parameters: Sequence[torch.nn.Parameter], rate: float) -> list[torch.optim.Optimizer]:
+    """AdamW, but for the matrices in the layers of `nano`, which learns from nothing."""
+    in_layers = set(base.model.get_decoder().layers.parameters()) if base.is_nano else set()
+    matrices = [parameter for parameter in parameters if parameter in in_layers and parameter.ndim == 2]
+    others = [parameter for parameter in parameters if parameter not in in_layers or parameter.ndim != 2]
+    adamw = torch.optim.AdamW(others, rate, (0.9, 0.98), fused=True)
+    return [adamw, muon.Muon(matrices, rate)] if matrices else [adamw]
+
+
 def _steps(roster: Roster, base: Base, parameters: Sequence[torch.nn.Parameter], plan: Plan) -> Iterator[float]:
     """Minimise the mean cross-entropy of the teacher's moves. Yields each step's loss."""
     weights, steps = roster.weights.of(base.roles[0]), plan.start.warm_start_steps
     scorer = Scorer(weights.model, 1.0, plan.place.micro_batch_tokens, weights.autocast)
-    optimiser = torch.optim.AdamW(parameters, plan.start.warm_start_learning_rate, (0.9, 0.98), fused=True)
-    schedule = get_cosine_schedule_with_warmup(optimiser, steps // 20, steps)
+    optimisers = _optimisers(base, parameters, plan.start.warm_start_learning_rate)
+    schedules = [get_cosine_schedule_with_warmup(optimiser, steps // 20, steps) for optimiser in optimisers]
     scaler = torch.amp.GradScaler(weights.base.device.type, enabled=weights.dtype == torch.float16)
     if plan.place.activation_checkpointing:
         options = dict(plan.place.activation_checkpointing_kwargs or {})
@@ -157,10 +166,12 @@ def _steps(roster: Roster, base: Base, parameters: Sequence[torch.nn.Parameter],
                     loss = -scored.logprobs.sum() / tokens
                     scaler.scale(loss).backward()
                     total += loss.item()
-        scaler.unscale_(optimiser)
+        for optimiser in optimisers:
+            scaler.unscale_(optimiser)
         torch.nn.utils.clip_grad_norm_(parameters, 1.0)
-        scaler.step(optimiser)
+        for optimiser, schedule in zip(optimisers, schedules, strict=True):
+            scaler.step(optimiser)
+            schedule.step()
+            optimiser.zero_grad()
         scaler.update()
-        schedule.step()
-        optimiser.zero_grad()
         yield total

@@ -29,6 +29,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
         "max_steps": 200, "tasks": 32, "learning_rate": 1e-6, "eval_episodes": 500,
     },
 }  # fmt: skip
+_NANO_WARM_START = {"warm_start_steps": 400, "warm_start_learning_rate": 8e-3}  # its optimiser is Muon
 _KEPT_ON_RESUME = (
     "warm_start_steps", "warm_start_batch_size", "warm_start_learning_rate", "warm_start_recall", "warm_start_teacher",
     "max_steps", "per_device_train_batch_size", "learning_rate", "eval_episodes", "max_completion_length", "roles",
@@ -126,6 +127,8 @@ def with_presets(args: MultiAgentGRPOConfig, request: Request, models: ModelFact
     teacher = teacher_for(args, request, models.is_nano or (models.warmed and size == "tiny"))
     args = replace(args, warm_start_teacher=teacher)
     preset: dict[str, Any] = _PRESETS[size] | {"warm_start_recall": _RECALL_SHARE if args.memory else 0.0}
+    if models.is_nano:
+        preset |= _NANO_WARM_START
     if models.warmed or models.lengths is None:
         preset["warm_start_steps"] = 0
     if size == "tiny" and _has_long_episodes(args, models, teacher):  # so that a run still takes minutes
