@@ -278,3 +278,14 @@ def test_a_dotted_name_can_be_called_as_openai_spells_it():
     assert played(
         env, format_call(name.replace(".", "_"), bfcl.example(allowed, "")), "<answer>ok</answer>"
     ).result.success
+
+
+@pytest.mark.parametrize("solo", [False, True])
+def test_a_leader_that_only_talks_has_lost_after_three_moves_in_a_row(solo):
+    env = make("toolbench-v0", solo=solo)
+    env.reset(seed=0)
+    for move in ("Hello.", "Hello.", format_call("no_such_tool", {}), "Hello.", "Hello."):
+        env.step(move)
+    assert env.result is None
+    env.step("Hello.")
+    assert (env.result.success, env.result.reason) == (False, "no tool call or answer in 3 moves")

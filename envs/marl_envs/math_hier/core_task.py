@@ -19,6 +19,7 @@ SLIP = 0.2
 """The chance that the reasoner misreads a step as an animal with other legs."""
 ESTIMATE = (1.0, 0.7, 0.5, 0.3)
 """By the number of steps left, the chance that an estimate counts them rightly."""
+_TOTALS = frozenset(map(str, range(1000)))
 
 # The teacher's chances, each by the animal that is at hand.
 PLANS = skills(list(LEGS), 0.25, 0.5)
@@ -105,10 +106,13 @@ class CoreMath(CoreGame[LegsTask]):
         if state.data.finishing:
             correct = (last_box(move.public) or "").strip() == state.task.answer
             return self.settle(state, correct, "right answer" if correct else "wrong answer")
-        state = state.tell(META, move.public).pass_to(META)
-        if RESTART in move.public:
+        return self._note(state, move.public).tell(META, move.public).pass_to(META)
+
+    def _note(self, state: State[LegsTask], reply: str) -> State[LegsTask]:
+        """Enter the reasoner's reply in the work."""
+        if RESTART in reply:
             return state.restart().with_data(Work())
-        total = named(move.public, _TOTALS)
+        total = named(reply, _TOTALS)
         if total is None:
             return state.malformed("the reply is not one total")
         return state.with_data(state.data._replace(total=int(total), due=int(total)))
@@ -150,9 +154,6 @@ class CoreMath(CoreGame[LegsTask]):
         if state.agent == META:
             return _plan(name, state.task, state.data, rng)
         return _reason(name, state.data, rng)
-
-
-_TOTALS = frozenset(map(str, range(1000)))
 
 
 def _plan(name: str, task: LegsTask, work: Work, rng: Random) -> str:
