@@ -24,6 +24,7 @@ from marl_trainers.algorithm import BUILT_IN, find_algorithm
 from marl_trainers.distributed import ranks
 from marl_trainers.step.collect import Experience, Played
 from support import ROOT, small_model
+from vllm_mocks import SMALL, AdapterServer, WeightServer, installed, serving
 
 pytestmark = pytest.mark.slow
 
@@ -145,8 +146,8 @@ def train(folder, out, *, algorithm="grpo", tasks=None, replay=None, resume=Fals
         mock.patch.object(Experience, "_play", play),
         mock.patch.object(Team, "save", autospec=True, side_effect=Team.save) as saves,
     ):
-        tokenizer = AutoTokenizer.from_pretrained(folder / "tokenizer")
-        model = small_model(tokenizer, num_hidden_layers=1)
+        tokenizer = AutoTokenizer.from_pretrained(folder / "model")
+        model = AutoModelForCausalLM.from_pretrained(folder / "model")
         trainer = MultiAgentGRPOTrainer(
             model, Uneven, algorithm, args, processing_class=tokenizer, callbacks=[gradients]
         )
@@ -174,13 +175,25 @@ def work(folder):
         found[f"{name}, stopped"] = train(folder, f"{name}, resumed", max_steps=1, **settings)
         found[f"{name}, resumed"] = train(folder, f"{name}, resumed", resume=True, **settings)
         found[name] = train(folder, name, **settings)
-    from test_serving import SMALL, Engine, serving  # a script's folder is on the path
-
-    engine = Engine(AutoTokenizer.from_pretrained(folder / "tokenizer"), num_hidden_layers=1)
+    tokenizer = AutoTokenizer.from_pretrained(folder / "model")
+    engine = AdapterServer(tokenizer, num_hidden_layers=1)
     with serving(engine) as url:
         settings = SMALL | {"per_device_train_batch_size": 3, "rollout_server": ranks.gathered(url)[0]}
         found["served"] = train(folder, "served", **settings) | {"loads": len(engine.ever_loaded)}
-    for name, settings in {"long prompt": {"context_length": 4}, "no use": {"fsdp": True, "weights": "lora"}}.items():
+    with installed() as started:
+        found["colocated"] = train(folder, "colocated", use_vllm=True, vllm_enable_sleep_mode=True, fsdp=True)
+        found["colocated"]["wakings"] = started[0].wakings
+    server = WeightServer(small_model(tokenizer, seed=1, num_hidden_layers=1))
+    with serving(server) as url, installed(server):
+        settings = {"use_vllm": True, "vllm_mode": "server", "vllm_server_base_url": ranks.gathered(url)[0]}
+        settings["server_kwargs"] = SMALL["server_kwargs"]
+        found["synced"] = train(folder, "synced", **settings) | {"loads": server.syncs}
+    mistakes = {
+        "long prompt": {"context_length": 4},
+        "no use": {"fsdp": True, "weights": "lora"},
+        "one server": settings | {"weights": "separate"},
+    }
+    for name, settings in mistakes.items():
         with pytest.raises(UsageError) as caught:
             train(folder, name, **settings)
         found[name] = str(caught.value)
@@ -190,7 +203,8 @@ def work(folder):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory, tokenizer):
     folder = tmp_path_factory.mktemp("ranks")
-    tokenizer.save_pretrained(folder / "tokenizer")
+    tokenizer.save_pretrained(folder / "model")
+    small_model(tokenizer, num_hidden_layers=1).save_pretrained(folder / "model")
     return folder
 
 
@@ -280,15 +294,20 @@ def test_only_the_first_process_writes_the_weights(processes):
     assert [found["memory"]["saves"] for found in processes] == [3, 0]  # the start, a checkpoint and the end
 
 
-def test_processes_share_one_rollout_server(processes):
-    first, second = (found["served"] for found in processes)
-    assert (first["loads"], second["loads"]) == (2 * 3, 0) and turns(first, 1) and turns(second, 1)
+@pytest.mark.parametrize(
+    ("name", "counted", "counts"),
+    [("served", "loads", (2 * 3, 0)), ("synced", "loads", (3, 0)), ("colocated", "wakings", (3, 3))],
+)
+def test_processes_share_one_server_or_have_a_vllm_each(processes, name, counted, counts):
+    first, second = (found[name] for found in processes)
+    assert (first[counted], second[counted]) == counts and turns(first, 1) and turns(second, 1)
     assert all(entry["faults"] == 0 and entry["log_ratio"] < 1e-5 < entry["grad_norm"] for entry in first["logs"])
 
 
 def test_a_mistake_is_the_same_line_in_every_process(processes):
     for found in processes:
         assert "over the context length of 4" in found["long prompt"] and "with adapters" in found["no use"]
+        assert "cannot each send it another role's weights" in found["one server"]
 
 
 def test_a_run_is_not_resumed_with_another_number_of_processes(processes, folder):

@@ -1,11 +1,7 @@
 """Rollouts from a mock of vLLM's server, which runs a real model and really loads the adapters."""
 
 import contextlib
-import json
-import math
 import socket
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -15,94 +11,7 @@ from peft import LoraConfig, PeftModel
 from marl_envs import UsageError
 from marl_trainers import MultiAgentGRPOConfig
 from support import plain_logprobs, small_model
-
-
-class Engine:
-    """The routes that we use, as vLLM 0.35.0 answers them."""
-
-    def __init__(self, tokenizer, *, raw=False, noise=0.0, max_model_len=512, reloads=True, **model):
-        self.base, self.model = small_model(tokenizer, **model), None
-        self.raw, self.noise, self.max_model_len, self.reloads = raw, noise, max_model_len, reloads
-        self.loaded, self.ever_loaded = {}, []
-        self.tamper = lambda response: (200, response)
-
-    def answer(self, path, body):
-        if path == "/v1/models":
-            return 200, {"data": [{"id": "base", "max_model_len": self.max_model_len}]}
-        if path == "/v1/load_lora_adapter" and self.reloads:
-            self.loaded[body["lora_name"]] = label = f"adapter{len(self.ever_loaded)}"
-            self.ever_loaded.append((body["lora_name"], body["lora_path"]))
-            if self.model is None:
-                self.model = PeftModel.from_pretrained(self.base, body["lora_path"], label)
-            else:
-                self.model.load_adapter(body["lora_path"], label)
-            return 200, "Success"
-        if path == "/v1/unload_lora_adapter":
-            del self.loaded[body["lora_name"]]
-            return 200, "Success"
-        if path == "/v1/completions" and body["model"] in self.loaded:
-            return self.tamper({"choices": [self.complete(body)]})
-        return 404, {"detail": "Not Found"}
-
-    @torch.no_grad()
-    def complete(self, body):
-        self.model.set_adapter(self.loaded[body["model"]])
-        generator, ids, scores = torch.Generator().manual_seed(body.get("seed", 0)), [], []
-        while len(ids) < body["max_tokens"] and not (ids and ids[-1] in body.get("stop_token_ids", ())):
-            logits = self.model(torch.tensor([body["prompt"] + ids])).logits[0, -1]
-            logits = logits + self.noise * torch.arange(len(logits)).sin()
-            scaled = logits / body["temperature"]
-            if top_k := body.get("top_k", 3):  # as a model's generation config would set it
-                scaled[scaled < scaled.topk(top_k).values[-1]] = -math.inf
-            ids.append(torch.multinomial(scaled.softmax(-1), 1, generator=generator).item())
-            scores.append((logits if self.raw else scaled).log_softmax(-1))
-        top = [
-            {f"token_id:{id}": row[id].item() for id in (sampled, *row.topk(body["logprobs"]).indices.tolist())}
-            for sampled, row in zip(ids, scores, strict=True)
-        ]
-        logprobs = {
-            "token_logprobs": [row[id].item() for id, row in zip(ids, scores, strict=True)],
-            "top_logprobs": top,
-        }
-        given = {"token_ids": ids, "prompt_token_ids": body["prompt"]} if body.get("return_token_ids") else {}
-        reason = "stop" if ids[-1] in body.get("stop_token_ids", ()) else "length"
-        return {"text": "not to be read", "finish_reason": reason, "logprobs": logprobs, **given}
-
-
-@contextlib.contextmanager
-def serving(engine):
-    lock = threading.Lock()
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
-            with lock:
-                status, answer = engine.answer(self.path, body)
-            payload = (answer if isinstance(answer, str) else json.dumps(answer)).encode()
-            self.send_response(status)
-            if not isinstance(answer, str):
-                self.send_header("Content-Type", "application/json")
-            self.send_header("Content-Length", str(len(payload)))
-            self.end_headers()
-            self.wfile.write(payload)
-
-        do_GET = do_POST
-
-        def log_message(self, *args):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
-
-
-SMALL = {
-    "weights": "lora", "per_device_train_batch_size": 4, "max_completion_length": 2, "learning_rate": 0.03,
-    "server_kwargs": {"concurrency": 4, "retries": 0},
-}  # fmt: skip
+from vllm_mocks import SMALL, AdapterServer, serving
 
 
 @pytest.fixture
@@ -113,7 +22,7 @@ def served(build, tokenizer, monkeypatch):
     with contextlib.ExitStack() as stack:
 
         def served(engine=None, algorithm="grpo", **settings):
-            engine = Engine(tokenizer, **engine or {})
+            engine = AdapterServer(tokenizer, **engine or {})
             return engine, build(algorithm, rollout_server=stack.enter_context(serving(engine)), **SMALL | settings)
 
         yield served

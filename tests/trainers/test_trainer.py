@@ -49,7 +49,7 @@ def test_it_is_a_trl_trainer_and_logs_each_role_to_callbacks(build):
 @pytest.mark.parametrize(
     "setting",
     [
-        {"top_p": 0.8}, {"top_k": 50}, {"repetition_penalty": 1.1}, {"loss_type": "other"}, {"use_vllm": True},
+        {"top_p": 0.8}, {"top_k": 50}, {"repetition_penalty": 1.1}, {"loss_type": "other"},
         {"scale_rewards": "none"}, {"gradient_accumulation_steps": 2}, {"top_entropy_quantile": 0.5},
         {"use_adaptive_entropy": True}, {"num_train_epochs": 1}, {"use_bias_correction_kl": True}, {"weights": "each"},
         {"num_generations": 0}, {"num_iterations": 3}, {"max_steps": -1}, {"eval_split": "train"},

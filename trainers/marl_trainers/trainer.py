@@ -14,13 +14,14 @@ from marl_trainers.algorithm import AlgorithmSpec
 from marl_trainers.cotraining.driver import Driver
 from marl_trainers.distributed import ranks
 from marl_trainers.folder import RunFolder
-from marl_trainers.models.serving import RolloutServer
+from marl_trainers.models.serving import Engine, RolloutServer
 from marl_trainers.run.setup import Run, set_up
 from marl_trainers.run.stages import Stages
 from marl_trainers.settings.config import MultiAgentGRPOConfig
 from marl_trainers.settings.request import EvalData, Request, level_of
 from marl_trainers.step.collect import Experience
 from marl_trainers.step.loop import RLLoop
+from marl_trainers.step.syncing import SyncedEngine
 
 
 class MultiAgentGRPOTrainer(RLLoop):
@@ -64,8 +65,8 @@ class MultiAgentGRPOTrainer(RLLoop):
         _check_combination(run, any(optimizers))
         self._holdout, self._stages = run.holdout, Stages(run)
         self._driver = Driver(run, callbacks) if request.algorithm.schedule else None
-        self._server = RolloutServer(run.roster, run.plan.place) if run.plan.place.rollout_server else None
-        self._experience = Experience(request.algorithm, run.roster, run.plan, self._server)
+        self._engine = _engine(run)
+        self._experience = Experience(request.algorithm, run.roster, run.plan, self._engine)
         super().__init__(
             run.roster, request.algorithm, run.plan, run.args, self._experience, self._stages.scoring.validate,
             callbacks=callbacks, optimizers=optimizers,
@@ -82,7 +83,7 @@ class MultiAgentGRPOTrainer(RLLoop):
         Returns:
             TRL's summary of the RL steps. The scores are in `result`.
         """
-        with self._stages.begun(resume_from_checkpoint, self._server) as (checkpoint, self.result):
+        with self._stages.begun(resume_from_checkpoint, self._engine) as (checkpoint, self.result):
             if self.result is not None:
                 return TrainOutput(self.result["steps"], 0.0, {})
             if self._driver is not None and self.plan.rollouts.max_steps:
@@ -108,14 +109,20 @@ def _environment(env: str | type[Game] | GameEnv, options: Mapping[str, Any], mo
     return made.sibling(**options) if options else made
 
 
+def _engine(run: Run) -> Engine | None:
+    if run.plan.place.use_vllm:
+        return SyncedEngine(run.roster, run.plan)
+    return RolloutServer(run.roster, run.plan.place) if run.plan.place.rollout_server else None
+
+
 def _check_combination(run: Run, has_optimiser: bool) -> None:
     place, update, schedule = run.plan.place, run.plan.update, run.request.algorithm.schedule
     if schedule and has_optimiser:
         raise UsageError("in co-training each role makes its own optimiser; choose it with optim")
     if not schedule and (place.ray_address or place.ray_resources):
         raise UsageError("ray_address and ray_resources are for co-training")
-    if run.plan.rollouts.pool_share and (len(run.roster.trained) < 2 or schedule or place.rollout_server):
-        raise UsageError("pool_share needs two or more trained roles, and no co-training or rollout_server")
+    if run.plan.rollouts.pool_share and (len(run.roster.trained) < 2 or schedule or run.args.engine):
+        raise UsageError("pool_share needs two or more trained roles, and no co-training, rollout_server or use_vllm")
     for role in (role for role, settings in run.plan.start.roles.items() if "learning_rate" in settings):
         if role not in run.roster.trained:
             raise UsageError(f"{role} is not trained, so it takes no learning_rate")

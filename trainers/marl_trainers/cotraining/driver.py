@@ -37,7 +37,7 @@ class Driver:
             (not self._adapters, "needs two or more trained roles"),
             (plan.start.weights != "separate", "gives each role a model of its own, so it needs weights=separate"),
             (plan.start.memory, "does not go with memory"),
-            (plan.place.rollout_server, "does not go with a rollout_server"),
+            (run.args.engine, f"does not go with {run.args.engine}"),
             (plan.rollouts.processes > 1, "starts its own processes; run it without torchrun or accelerate launch"),
         ]:
             if mistaken:

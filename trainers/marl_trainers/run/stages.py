@@ -16,7 +16,7 @@ from marl_envs.data.holdout import fingerprints
 from marl_trainers.distributed import ranks
 from marl_trainers.folder import RunFolder, discard, read_progress, step_of
 from marl_trainers.models.saving import keep_base, load_start, load_team, save_start, save_team
-from marl_trainers.models.serving import RolloutServer
+from marl_trainers.models.serving import Engine
 from marl_trainers.run.checkpoints import latest_whole
 from marl_trainers.run.scoring import Scoring
 from marl_trainers.run.setup import Run
@@ -44,19 +44,19 @@ class Stages:
         self._unchecked = {run.roster.weights.of(role) for role in run.roster.local}
 
     @contextmanager
-    def begun(self, resume: str | bool | None, server: RolloutServer | None = None) -> Iterator[Standing]:
+    def begun(self, resume: str | bool | None, engine: Engine | None = None) -> Iterator[Standing]:
         """Hold the run folder, with the weights at which RL begins, or the final ones if the run is finished.
 
         Args:
             resume: Whether to go on with the run in the folder, or its latest checkpoint.
-            server: Is checked before anything is written.
+            engine: Is checked before anything is written.
         """
         folder, roster = self._folder, self._run.roster
         ranks.from_first(lambda: self._check_folder(resume))
         self._check_fast_paths()
         with folder.writing(), ExitStack() as lock:
-            if server is not None:
-                server.check()
+            if engine is not None:
+                engine.check()
             standing, fresh = ranks.from_first(lambda: self._open(resume, lock))
             if not all(ranks.gathered(folder.start.is_dir())):
                 raise UsageError(f"every process must see the run folder {folder.path}; put it on a shared file system")

@@ -17,6 +17,7 @@ from marl_trainers.distributed import ranks
 from marl_trainers.settings.plan import REFUSED, part_of
 from marl_trainers.settings.request import storable
 
+_CORRECTION_SETTINGS = ("correction", "mode", "clip_max", "clip_min", "cap")
 _INSTEAD = {
     **dict.fromkeys(("top_p", "top_k", "min_p", "repetition_penalty"), "the loss would not match the sampler"),
     **dict.fromkeys(("scale_rewards", "importance_sampling_level"), "the algorithm decides this"),
@@ -24,7 +25,9 @@ _INSTEAD = {
     "num_train_epochs": "set max_steps",
     "resume_from_checkpoint": "pass it to train()",
     "disable_dropout": "dropout is always off",
-    "use_vllm": "set rollout_server",
+    **{f"vllm_importance_sampling_{end}": "set importance_cap" for end in _CORRECTION_SETTINGS},
+    "vllm_max_model_length": "set context_length",
+    "vllm_tensor_parallel_size": "processes play unequal numbers of turns; split the model in a vllm_mode=server",
     "fsdp_config": "fsdp has one layout",
 }
 # What `accelerate launch` may ask for in the environment, with the values that we can honour.
@@ -40,6 +43,16 @@ _LAUNCH_OPTIONS = {
     "FSDP_RESHARD_AFTER_FORWARD": ("false",),
 }
 _SERVER_SETTINGS = ("timeout", "retries", "concurrency")
+_VLLM_SETTINGS = {
+    "colocate": ("vllm_enable_sleep_mode", "vllm_gpu_memory_utilization", "vllm_model_impl"),
+    "server": (
+        "vllm_server_base_url",
+        "vllm_server_host",
+        "vllm_server_port",
+        "vllm_server_timeout",
+        "vllm_group_port",
+    ),
+}
 _WEIGHTS = ("shared", "lora", "separate")
 ROLE_SETTINGS = ("temperature", "max_completion_length", "chat_template_kwargs", "learning_rate")
 TOKEN_LOSSES = ("dapo", "bnpo", "cispo")
@@ -86,7 +99,7 @@ class MultiAgentGRPOConfig(GRPOConfig):
     """Fields of `marl_agents.memory.MemorySettings`."""
     importance_cap: float | None = None
     """Weigh each token by min(p_now / p_sampler, cap), for turns that other weights or another engine drew.
-    With a `rollout_server` it is 2 by default."""
+    With `use_vllm` or a `rollout_server` it is 2 by default."""
     pool_share: float = 0.0
     """The share of each step's tasks in which one role is played by earlier weights, drawn from a pool."""
     pool_size: int = 4
@@ -113,9 +126,9 @@ class MultiAgentGRPOConfig(GRPOConfig):
     ray_resources: dict[str, dict[str, float]] = field(default_factory=dict)
     """By role: its actor's `num_gpus`, `num_cpus` and custom resources."""
     rollout_server: str | None = None
-    """The address of a vLLM server that draws the training rollouts."""
+    """The address of a vLLM server that draws the training rollouts, on adapters that it reloads."""
     server_kwargs: dict[str, Any] = field(default_factory=dict)
-    """`timeout`, `retries` and `concurrency`, for the `rollout_server` and for roles that a server plays."""
+    """`timeout`, `retries` and `concurrency`, for a vLLM server's rollouts and for roles that a server plays."""
 
     warm_start_steps: int | None = None
     """Supervised steps on scripted play before RL. 0 skips the warm start."""
@@ -154,9 +167,15 @@ class MultiAgentGRPOConfig(GRPOConfig):
         """A process trains on one GPU, however many it sees. `transformers` would copy the model to them all."""
         return min(super().n_gpu, 1)
 
+    @property
+    def engine(self) -> str | None:
+        """The name of the setting by which vLLM draws the rollouts, if one does."""
+        return "use_vllm" if self.use_vllm else "rollout_server" if self.rollout_server else None
+
     def __post_init__(self) -> None:
         self._refuse_unsupported()
         self._check_ranges()
+        self._check_vllm()
         self.use_cpu: bool = self.use_cpu or not torch.accelerator.is_available()
         if self.use_cpu and self.ddp_backend in (None, "gloo"):
             ranks.join_on_cpu(self.ddp_timeout)
@@ -216,6 +235,20 @@ class MultiAgentGRPOConfig(GRPOConfig):
                     why = _INSTEAD.get(option.name, "the multi-agent trainer cannot honour it")
                     raise UsageError(f"{option.name}={value!r} is not supported: {why}")
 
+    def _check_vllm(self) -> None:
+        if self.use_vllm and self.rollout_server:
+            raise UsageError("set use_vllm or rollout_server, not both")
+        if self.vllm_mode not in _VLLM_SETTINGS:
+            raise unknown("vllm_mode", self.vllm_mode, _VLLM_SETTINGS)
+        if self.vllm_mode != GRPOConfig.vllm_mode and not self.use_vllm:
+            raise UsageError("vllm_mode needs use_vllm=true")
+        for mode, names in _VLLM_SETTINGS.items():
+            for name in names:
+                if getattr(self, name) != getattr(GRPOConfig, name) and not (self.use_vllm and self.vllm_mode == mode):
+                    raise UsageError(f"{name} needs use_vllm=true and vllm_mode={mode}")
+        if not 0 < self.vllm_gpu_memory_utilization <= 1:
+            raise UsageError(f"vllm_gpu_memory_utilization is a share of a GPU, not {self.vllm_gpu_memory_utilization}")
+
     def _check_ranges(self) -> None:
         least = {
             "max_steps": 0, "warm_start_steps": 0, "eval_episodes": 0, "beta": 0, "learning_rate": 0, "seed": 0,
@@ -237,8 +270,8 @@ class MultiAgentGRPOConfig(GRPOConfig):
             raise unknown("loss_type", self.loss_type, TOKEN_LOSSES + TURN_LOSSES)
         if self.eval_split not in ("test", "validation"):
             raise unknown("eval_split", self.eval_split, ("test", "validation"))
-        if (self.importance_cap is not None or self.rollout_server) and self.num_iterations > 1:
-            raise UsageError(f"{'rollout_server' if self.rollout_server else 'importance_cap'} needs num_iterations=1")
+        if (self.importance_cap is not None or self.engine) and self.num_iterations > 1:
+            raise UsageError(f"{self.engine or 'importance_cap'} needs num_iterations=1")
         for name in self.server_kwargs:
             if name not in _SERVER_SETTINGS:
                 raise unknown("server setting", name, _SERVER_SETTINGS)

@@ -18,7 +18,8 @@ _TABLE = {
         neftune_noise_alpha num_train_epochs parallelism_config per_device_eval_batch_size push_to_hub
         resume_from_checkpoint save_only_model torch_compile* train_sampling_strategy use_liger_kernel
         router_aux_loss_coef disable_dropout cast_lm_head_to_fp32 num_generations_eval ds3_gather_for_generation
-        pad_to_multiple_of top_p top_k min_p generation_kwargs repetition_penalty cache_implementation *vllm*
+        pad_to_multiple_of top_p top_k min_p generation_kwargs repetition_penalty cache_implementation
+        vllm_importance_* vllm_structured_* vllm_tensor_parallel_size vllm_max_model_length
         importance_sampling_level reward_weights multi_objective_aggregation scale_rewards
         sync_ref_model ref_model_* top_entropy_quantile use_adaptive_entropy entropy_coef_* entropy_target
         max_tool_calling_iterations
@@ -42,7 +43,8 @@ _TABLE = {
         rollout_server server_kwargs ray_* ddp_* local_rank accelerator_config dataloader_* enable_jit_checkpoint
         average_tokens_across_devices liger_kernel_config prediction_loss_only include_for_metrics greater_is_better
         restore_callback_states_from_checkpoint remove_unused_columns label_names length_column_name
-        skip_memory_metrics num_completions_to_print""",
+        skip_memory_metrics num_completions_to_print use_vllm vllm_mode vllm_model_impl vllm_enable_sleep_mode
+        vllm_gpu_memory_utilization vllm_server_* vllm_group_port""",
 }
 
 

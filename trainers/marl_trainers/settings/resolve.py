@@ -88,7 +88,7 @@ def with_defaults(
 
 def _check_loss(args: MultiAgentGRPOConfig, algorithm: Algorithm) -> None:
     """Refuse the settings of TRL's loss that the algorithm would leave without effect."""
-    corrected = args.importance_cap is not None or args.rollout_server or algorithm.schedule
+    corrected = args.importance_cap is not None or args.engine or algorithm.schedule
     if algorithm.loss is not None:
         for name in ("loss_type", "entropy_coef", "epsilon", "epsilon_high", "delta"):
             if getattr(args, name) != getattr(MultiAgentGRPOConfig, name):
@@ -140,7 +140,7 @@ def with_presets(args: MultiAgentGRPOConfig, request: Request, models: ModelFact
     if adapters or args.weights == "lora":
         preset["learning_rate"] *= _ADAPTER_RATE
         preset["warm_start_learning_rate"] *= 1 if size == "tiny" else _ADAPTER_RATE
-    if args.rollout_server:
+    if args.engine:
         preset["importance_cap"] = _SERVER_CAP
     chosen = {name: value for name, value in preset.items() if getattr(args, name) is None}
     thinks = models.thinks and (args.chat_template_kwargs or {}).get("enable_thinking", True)

@@ -21,7 +21,7 @@ from marl_trainers.algorithm import Algorithm
 from marl_trainers.distributed import ranks
 from marl_trainers.folder import EXPERIENCE
 from marl_trainers.models.roster import Roster
-from marl_trainers.models.serving import RolloutServer
+from marl_trainers.models.serving import Engine
 from marl_trainers.play import Play
 from marl_trainers.settings.plan import Plan
 from marl_trainers.step.examples import Example, assign_credit, measured
@@ -77,8 +77,8 @@ class Source(Protocol):
 class Experience:
     """The source that plays. All processes end each rollout with the same memory, signals and counts."""
 
-    def __init__(self, algorithm: Algorithm, roster: Roster, plan: Plan, server: RolloutServer | None = None) -> None:
-        self._algorithm, self._roster, self._server = algorithm, roster, server
+    def __init__(self, algorithm: Algorithm, roster: Roster, plan: Plan, engine: Engine | None = None) -> None:
+        self._algorithm, self._roster, self._engine = algorithm, roster, engine
         self._rollouts, self._reuses = plan.rollouts, plan.update.num_iterations
         data_seed = plan.rollouts.get("data_seed")
         self._seed = plan.start.seed if data_seed is None else f"{plan.start.seed}+{data_seed}"
@@ -111,13 +111,13 @@ class Experience:
         for role in roster.trained:
             roster.local[role].version = number * self._reuses
         self._pool.add_if_due(number)
-        with self._server.players() if self._server else nullcontext(roster.sampled) as players, ranks.together():
+        with self._engine.players() if self._engine else nullcontext(roster.sampled) as players, ranks.together():
             play = partial(self._play, self._draw(number), number, players)
             played = despite_faults(play, _all_episodes, _TOLERATED_FAULTS, self._attempts)
             if any(episode.fault for episode in _all_episodes(played)):
                 self._attempts = 1  # these faults are here to stay, and playing again only costs
-            if self._server:
-                self._server.compare(played.episodes)
+            if self._engine:
+                self._engine.compare(played.episodes)
         mine = {turn.id for group in played.groups for turn in group.turns}
         played = _pooled(played)
         selected = self._algorithm.selection([group for group in played.groups if group.judged])

@@ -5,20 +5,25 @@ over `training_step`, and hands TRL's loss one flat row of tokens at a time, wit
 """
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, ClassVar
 
 import torch
+from accelerate import PartialState  # type: ignore[import-untyped]
 from accelerate.utils import patch_environment  # type: ignore[import-untyped]
 from datasets import Dataset
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, ProgressCallback, Trainer
 from trl import GRPOTrainer
+from trl.generation import vllm_generation
 from trl.trainer.utils import disable_dropout_in_model
 
 from marl_agents import Episode
+from marl_agents.token_server import Ids
 from marl_trainers.distributed import ranks
 from marl_trainers.distributed.sharding import Shards
 from marl_trainers.losses import Tokens
@@ -58,12 +63,14 @@ class TRLBridge(GRPOTrainer):
         stock.generation_batch_size *= args.world_size
         first, *others = getattr(model, "members", [model])
         stock.fsdp = None  # `Shards` does it: the stock wrapping would run collectives in every pass
+        stock.use_vllm = False  # `VLLM` does it: TRL's own use of it knows one role and one turn
         with patch_environment(accelerate_use_fsdp="false"):
             super().__init__(first, _unused_reward, stock, rows, rows, tokenizer, **kwargs)
         for other in others:
             disable_dropout_in_model(other.to(stock.device))
         self.model = self.model_wrapped = model
         self.beta = stock.beta = args.beta
+        stock.use_vllm = args.use_vllm
         stock.model_init_kwargs, stock.generation_batch_size, stock.fsdp = args.model_init_kwargs, None, args.fsdp
         self.aux_loss_enabled = False  # a mixture of experts trains without its router's balancing loss
         self._rates: Sequence[tuple[Sequence[torch.nn.Parameter], float]] = ()
@@ -209,3 +216,62 @@ class TRLBridge(GRPOTrainer):
 
     def _save_weights(self, folder: Path) -> None:
         raise NotImplementedError
+
+
+class _Process(PartialState):
+    """The accelerator as TRL's vLLM code sees it. Every process has whole weights, and this holds on to none."""
+
+    state = SimpleNamespace(deepspeed_plugin=None)
+
+
+class VLLM:
+    """TRL's link to vLLM, in this process or on a server. Here it sleeps between rollouts, not between turns."""
+
+    _started: ClassVar[dict[object, "VLLM"]] = {}
+
+    def __init__(self, model: Any, options: Mapping[str, Any]) -> None:
+        self._link = vllm_generation.VLLMGeneration(model, _Process(), None, **options)
+        self._sleeps, self._link.enable_sleep_mode = self._link.enable_sleep_mode, False
+        self.served_model: str = ""
+        """A server's name for its model."""
+        if options["mode"] == "server":
+            self.served_model = ranks.from_first(lambda: self._link.vllm_client.model)
+
+    @classmethod
+    def started(cls, model: Any, options: Mapping[str, Any]) -> "VLLM":
+        """For this `model`, with these `options` of `VLLMGeneration`. It never stops, so later runs share it."""
+        key = model.name_or_path, *options.items()
+        if key not in cls._started:
+            cls._started[key] = cls(model, options)
+        return cls._started[key]
+
+    @contextmanager
+    def awake(self) -> Iterator[None]:
+        """Hold vLLM's share of the GPU. Sleep discards the weights, so `load` must come first."""
+        if self._sleeps:
+            vllm_generation.empty_cache()
+            self._link.llm.wake_up()
+        try:
+            yield
+        finally:
+            self._link.model = None
+            if self._sleeps:
+                self._link.llm.sleep(level=2)
+
+    def load(self, model: Any) -> None:
+        """Send the weights of `model`, with its active adapter merged in, and drop the keys and values of others."""
+        self._link.model = model
+        self._link.sync_weights()
+
+    def generate(
+        self, prompts: Sequence[Ids], settings: Sequence[dict[str, Any]]
+    ) -> list[tuple[Ids, tuple[float, ...]]]:
+        """The ids and log-probabilities of a reply to each of the `prompts`, drawn here by its `settings`."""
+        inputs = [{"prompt_token_ids": list(prompt)} for prompt in prompts]
+        parameters = [vllm_generation.SamplingParams(**fields, detokenize=False) for fields in settings]
+        drawn = []
+        for output in self._link.llm.generate(inputs, sampling_params=parameters, use_tqdm=False):
+            (reply,) = output.outputs
+            logprobs = tuple(row[token].logprob for token, row in zip(reply.token_ids, reply.logprobs, strict=True))
+            drawn.append((tuple(reply.token_ids), logprobs))
+        return drawn
