@@ -17,7 +17,7 @@ from safetensors import SafetensorError
 import marl_envs
 from marl_agents import Policy, Reply
 from marl_agents.teams import find_team
-from marl_envs import UsageError
+from marl_envs import DataError, UsageError
 from marl_trainers.folder import RunFolder
 from marl_trainers.run.warm_start import nano_cache
 from support import small_model
@@ -100,6 +100,17 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_it_used(build, caplog,
     (copy / "start" / "model.safetensors").unlink()
     with pytest.raises(UsageError, match=r"model\.safetensors is missing or damaged"):
         build(output_dir=str(copy), max_steps=4, memory=True)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_a_log_is_read_up_to_the_line_that_is_being_written_but_not_past_damage(tmp_path, ending):
+    folder, lines = RunFolder(tmp_path), ['{"format_version": 2, "step": 1}', '{"format_version": 2, "step": 2}']
+    for last, steps in {"": [1, 2], lines[0]: [1, 2, 1], lines[0][:-3]: [1, 2]}.items():
+        folder.metrics.write_bytes(ending.join([*lines, last]).encode("utf-8-sig"))
+        assert [row["step"] for row in folder.read_metrics()] == steps
+    folder.metrics.write_bytes(ending.join([lines[0], lines[0][:-3], lines[1]]).encode())
+    with pytest.raises(DataError, match="line 2: not valid JSON"):
+        folder.read_metrics()
 
 
 def test_a_damaged_cache_is_made_again(build, caplog):

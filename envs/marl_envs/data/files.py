@@ -56,9 +56,12 @@ def read_rows(path: Path, header_score: Callable[[Sequence[str]], int]) -> Itera
     return _table_rows(path, header_score) if suffix in (".csv", ".tsv") else json_rows(path)
 
 
-def json_rows(path: Path) -> Iterator[Row]:
-    """One JSON list, or any run of JSON values: publishers put JSON Lines in `.json` files and the reverse."""
-    for value, line in _json_values(path):
+def json_rows(path: Path, *, growing: bool = False) -> Iterator[Row]:
+    """One JSON list, or any run of JSON values: publishers put JSON Lines in `.json` files and the reverse.
+
+    If the file is `growing`, a last line that is still being written is left out.
+    """
+    for value, line in _json_values(path, growing):
         if isinstance(value, dict) and len(value) == 1 and isinstance(inner := next(iter(value.values())), list):
             value = inner  # a wrapper, such as {"data": [...]}
         if isinstance(value, list):
@@ -76,7 +79,7 @@ def json_object(path: Path) -> dict[str, Any]:
     return values[0]
 
 
-def _json_values(path: Path) -> Iterator[tuple[Any, int]]:
+def _json_values(path: Path, growing: bool = False) -> Iterator[tuple[Any, int]]:
     """Each value, with the line on which it starts."""
     text = read_text(path)
     decoder = json.JSONDecoder(object_pairs_hook=unique_keys)
@@ -88,6 +91,8 @@ def _json_values(path: Path) -> Iterator[tuple[Any, int]]:
         try:
             value, position = decoder.raw_decode(text, position)
         except json.JSONDecodeError as error:
+            if growing and "\n" not in text[position:]:
+                return
             cause = f"{error.msg}: line {error.lineno}, column {error.colno}"
             advice = "; write each backslash twice, as in \\\\sqrt" if "escape" in error.msg else ""
             raise DataError(f"{path}, line {line}: not valid JSON ({cause}){advice}") from None
