@@ -39,15 +39,25 @@ def check_version(stored: Any, where: object) -> None:
 
 
 def write_episodes(path: str | os.PathLike[str], episodes: Iterable[Episode]) -> None:
-    """Append `episodes` to the file at `path`."""
+    """Append `episodes` to the file at `path`. If the disk fills up, the file keeps those that fitted whole."""
     with open(path, "a+b") as file:
         file.seek(max(0, file.tell() - 1))
         if file.read(1) not in (b"", b"\n"):  # a line that was cut off must not take a new episode with it
             file.write(b"\n")
-        for episode in episodes:
-            fields = _adapter().dump_python(episode, mode="json", exclude=_NOT_STORED)
-            fields |= without_secrets({"options": fields["options"], "fault": fields["fault"]})
-            file.write(json.dumps({"format_version": FORMAT_VERSION, **fields}).encode() + b"\n")
+    for episode in episodes:
+        fields = _adapter().dump_python(episode, mode="json", exclude=_NOT_STORED)
+        fields |= without_secrets({"options": fields["options"], "fault": fields["fault"]})
+        _append_whole(path, json.dumps({"format_version": FORMAT_VERSION, **fields}).encode() + b"\n")
+
+
+def _append_whole(path: str | os.PathLike[str], line: bytes) -> None:
+    size = os.path.getsize(path)
+    try:
+        with open(path, "ab") as file:
+            file.write(line)
+    except OSError:
+        os.truncate(path, size)  # half a line would make the whole file unreadable
+        raise
 
 
 def read_episodes(path: str | os.PathLike[str]) -> Iterator[Episode]:

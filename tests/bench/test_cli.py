@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from marl_agents import read_episodes, write_episodes
+from marl_agents import read_episodes
 from marl_agents.teams import Member, Team
 from marl_bench.cli import main
 from marl_bench.cli.display import show_training
@@ -105,13 +105,12 @@ def test_eval_keeps_the_episodes_that_ended_before_it_was_stopped(marl):
 
 
 def test_a_full_disk_costs_neither_the_score_nor_the_episodes_that_fit(marl, monkeypatch):
-    def cramped(path, episodes):
-        write_episodes(path, episodes)
-        if path.stat().st_size > 20_000:
-            os.truncate(path, 20_000)
-            raise OSError(errno.ENOSPC, "No space left on device")
+    class Cramped(io.FileIO):
+        def write(self, line):
+            if super().write(line[: 20_000 - self.tell()]) < len(line):
+                raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("marl_bench.cli.evaluating.write_episodes", cramped)
+    monkeypatch.setattr("marl_agents.records.open", Cramped, raising=False)
     status, out, err = marl("eval", "math_hier-v0", "--policy", "expert", "--episodes", 30, "--out", "e.jsonl")
     kept = len(list(read_episodes("e.jsonl")))
     assert status == 2 and "100.0%" in out and "in 30 episodes" in out and os.listdir() == ["e.jsonl"]

@@ -22,7 +22,7 @@ class _EpisodeFile:
             raise UsageError(f"{path} exists already")
         if not path.parent.is_dir():
             raise UsageError(f"{path.parent}: no such folder")
-        self.path, self.kept, self._size = path, 0, 0
+        self.path, self.kept = path, 0
         self.error: OSError | None = None
 
     def add(self, episode: Episode) -> None:
@@ -30,11 +30,9 @@ class _EpisodeFile:
             return
         try:
             write_episodes(self.path, [episode])
-            self.kept, self._size = self.kept + 1, self.path.stat().st_size
+            self.kept += 1
         except OSError as error:
             self.error = error
-            with suppress(OSError):
-                os.truncate(self.path, self._size)  # half a line would make the whole file unreadable
 
     def put_in_order(self, episodes: Sequence[Episode]) -> None:
         """Episodes end in any order. With no room for a second copy, they stay as they are."""
