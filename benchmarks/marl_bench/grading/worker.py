@@ -50,11 +50,11 @@ def work(log: Log, assignment: str, file: str, seed: int, skip: list[str]) -> No
     restore, restore_checks = Snapshot("marl_").restore, Snapshot("marl_bench.grading").restore
 
     def attempt(step: str, action: Callable[[], object]) -> None:
+        """Log how an `action` ended. One that returns has restored the snapshot itself."""
         if step not in skip:
             log(begin=step)
             try:
                 action()
-                restore()
                 log(end=step, fault=None)
             except BaseException as error:  # a student's sys.exit() included
                 restore()
@@ -67,6 +67,7 @@ def work(log: Log, assignment: str, file: str, seed: int, skip: list[str]) -> No
 
     def run(statement: ast.stmt, place: str) -> None:
         exec(compiler(ast.Module([statement], []), place, "exec"), vars(module))
+        restore()
 
     def check(probe: Probe, rng: Random) -> None:
         probe(_guarded(module, restore_checks), rng)
