@@ -14,14 +14,13 @@ from marl_trainers.algorithm import AlgorithmSpec
 from marl_trainers.cotraining.driver import Driver
 from marl_trainers.distributed import ranks
 from marl_trainers.folder import RunFolder
-from marl_trainers.models.serving import Engine, RolloutServer
+from marl_trainers.models.serving import Engine
 from marl_trainers.run.setup import Run, set_up
 from marl_trainers.run.stages import Stages
 from marl_trainers.settings.config import MultiAgentGRPOConfig
 from marl_trainers.settings.request import EvalData, Request, level_of
 from marl_trainers.step.collect import Experience
 from marl_trainers.step.loop import RLLoop
-from marl_trainers.step.syncing import SyncedEngine
 
 
 class MultiAgentGRPOTrainer(RLLoop):
@@ -110,9 +109,13 @@ def _environment(env: str | type[Game] | GameEnv, options: Mapping[str, Any], mo
 
 
 def _engine(run: Run) -> Engine | None:
-    if run.plan.place.use_vllm:
-        return SyncedEngine(run.roster, run.plan)
-    return RolloutServer(run.roster, run.plan.place) if run.plan.place.rollout_server else None
+    if run.args.engine is None:
+        return None
+    # These import `openai`, which would add a second to the start of every run.
+    from marl_trainers.models.servers import RolloutServer
+    from marl_trainers.step.syncing import SyncedEngine
+
+    return SyncedEngine(run.roster, run.plan) if run.args.use_vllm else RolloutServer(run.roster, run.plan.place)
 
 
 def _check_combination(run: Run, has_optimiser: bool) -> None:

@@ -15,7 +15,8 @@ from marl_agents.token_server import InProcessPolicy
 from marl_envs import UsageError
 from marl_trainers.distributed import ranks
 from marl_trainers.models.roster import Roster
-from marl_trainers.models.serving import CONCURRENCY, Engine, Server
+from marl_trainers.models.servers import Server
+from marl_trainers.models.serving import CONCURRENCY, Engine
 from marl_trainers.settings.plan import Plan
 from marl_trainers.step.trl_bridge import VLLM
 

@@ -23,7 +23,6 @@ from trl.generation import vllm_generation
 from trl.trainer.utils import disable_dropout_in_model
 
 from marl_agents import Episode
-from marl_agents.token_server import Ids
 from marl_trainers.distributed import ranks
 from marl_trainers.distributed.sharding import Shards
 from marl_trainers.losses import Tokens
@@ -264,8 +263,8 @@ class VLLM:
         self._link.sync_weights()
 
     def generate(
-        self, prompts: Sequence[Ids], settings: Sequence[dict[str, Any]]
-    ) -> list[tuple[Ids, tuple[float, ...]]]:
+        self, prompts: Sequence[Sequence[int]], settings: Sequence[dict[str, Any]]
+    ) -> list[tuple[tuple[int, ...], tuple[float, ...]]]:
         """The ids and log-probabilities of a reply to each of the `prompts`, drawn here by its `settings`."""
         inputs = [{"prompt_token_ids": list(prompt)} for prompt in prompts]
         parameters = [vllm_generation.SamplingParams(**fields, detokenize=False) for fields in settings]
