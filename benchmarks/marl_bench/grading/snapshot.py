@@ -8,6 +8,7 @@ from typing import Any
 
 _LIBRARIES = ("builtins", "collections", "itertools", "json", "math", "numpy", "random")
 _ABSENT = object()
+_IMMUTABLE = 1 << 8  # CPython's flag on a class, such as `int`, whose attributes cannot be set
 
 
 class Snapshot:
@@ -16,6 +17,7 @@ class Snapshot:
     def __init__(self, prefix: str) -> None:
         modules = [module for name, module in sys.modules.items() if name in _LIBRARIES or name.startswith(prefix)]
         classes = [kind for module in modules for kind in _defined_in(module, type)]
+        classes = [kind for kind in classes if not kind.__flags__ & _IMMUTABLE]
         self._names = [(owner, dict(vars(owner))) for owner in (*modules, *classes)]
         functions = [function for module in modules for function in _defined_in(module, FunctionType)]
         self._code = [(function, function.__code__) for function in functions]
