@@ -124,7 +124,11 @@ def check_cast(env: GameEnv, policies: Mapping[str, Policy]) -> None:
 def check_openings(env: GameEnv, positions: Iterable[int], policies: Mapping[str, Policy]) -> None:
     """Stop now, and not hours in, if a task's first prompt does not fit its policy."""
     for position in positions:
-        (start,) = started(env, [position])
+        _check_starts(started(env, [position]), policies)
+
+
+def _check_starts(starts: Iterable[GameEnv], policies: Mapping[str, Policy]) -> None:
+    for start in starts:
         policies[start.game_state.role].check(Request(start, Random(0)))
 
 
@@ -154,16 +158,18 @@ def evaluate(
     """
     check_cast(env, policies)
     positions = [position for position in pick_tasks(env, episodes) for _ in range(samples)]
-    check_openings(env, dict.fromkeys(positions), policies)
     by_hand = any(isinstance(policy, HumanPolicy) for policy in policies.values())
     together = 1 if by_hand else _TOGETHER
+    starts = started(env, positions[:together])
+    _check_starts(starts, policies)
+    check_openings(env, dict.fromkeys(positions[together:]), policies)
     # Servers are best left to go at their own pace, unless a partner needs its requests in batches.
     unscripted = [policy for policy in policies.values() if not isinstance(policy, ScriptedPolicy)]
     waiting = bool(unscripted) and all(isinstance(policy, AsyncPolicy) for policy in unscripted)
     played: list[Episode] = []
     with progress(None if by_hand else label, len(positions)) as advance:
         for first in range(0, len(positions), together):
-            starts = started(env, positions[first : first + together])
+            starts = started(env, positions[first : first + together]) if first else starts
             options: dict[str, Any] = {"seed": f"eval{seed}/{first}", "on_finish": advance, "on_episode": on_episode}
             played += (
                 wait_for(arollout(starts, policies, **options)) if waiting else rollout(starts, policies, **options)

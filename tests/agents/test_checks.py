@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from marl_agents import rollout
-from marl_agents.local import attention, checks, forward, graphs, stores
+from marl_agents.local import attention, checks, forward, graphs, packed, stores
 from marl_agents.local.scoring import Scorer
 from marl_agents.local.switches import turned_off
 from marl_bench.cli.checking import check
@@ -21,9 +21,7 @@ def fail(*_, **__):
 
 def ignore_the_mask(patch):
     weigh = attention._weigh
-    patch.setattr(
-        attention, "_weigh", lambda bucket, *rest: weigh(bucket._replace(mask=torch.zeros_like(bucket.mask)), *rest)
-    )
+    patch.setattr(attention, "_weigh", lambda rows, mask, *rest: weigh(rows, torch.zeros_like(mask), *rest))
 
 
 def lose_the_trunks_gradient(patch):
@@ -41,8 +39,7 @@ def cache_at_the_wrong_nodes(patch):
 
 
 def pack_into_nan(patch):
-    patch.setattr(stores.PackedWeights, "suit", lambda model, dtype: "packed_weights" not in turned_off(model))
-    patch.setattr(stores.PackedWeights, "_forward", lambda self, layer, inputs: inputs @ layer.weight.T * torch.nan)
+    patch.setattr(packed, "_merged_weight", lambda linear: linear.weight * torch.nan)
 
 
 def replay_a_stale_output(patch):
@@ -83,7 +80,9 @@ def test_sound_paths_stay_on_and_the_model_is_left_as_it_was(kind, dtype, tokeni
     model, random_state = small_model(tokenizer, kind).train(), torch.get_rng_state()
     with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
         used = [finding.name for finding in checks.check_fast_paths(model) if finding.used]
-    assert used == ([] if kind == "gpt2" else ["prefix_trees", "tree_decoding"]) and not turned_off(model)
+    assert used == ([] if kind == "gpt2" else ["prefix_trees", "tree_decoding", "packed_weights"]) and not turned_off(
+        model
+    )
     assert model.training and all(
         parameter.requires_grad and parameter.grad is None for parameter in model.parameters()
     )

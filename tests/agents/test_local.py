@@ -1,14 +1,19 @@
 import copy
+from contextlib import contextmanager
+from functools import partial
 from random import Random
 
 import pytest
 import torch
-from transformers import AutoTokenizer
+from peft import LoraConfig, get_peft_model
+from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from marl_agents import Request, Sampling, evaluate, rollout
-from marl_agents.local import decoding, forward, graphs, stores
+from marl_agents.local import chat, decoding, forward, graphs
 from marl_agents.local.chat import ChatCodec
 from marl_agents.local.models import cast_weights
+from marl_agents.local.policy import LocalPolicy
 from marl_agents.local.scoring import Scorer, Text
 from marl_envs import UsageError
 from marl_envs.core.moves import parse_move
@@ -49,8 +54,7 @@ def test_greedy_rollouts_equal_uncached_generation(kind, cache_bytes, tokenizer,
             assert tuple(ids[0, len(turn.prompt_ids) :].tolist()) == turn.token_ids
 
 
-def test_bfloat16_decoding_follows_new_weights_after_a_release(tokenizer, monkeypatch):
-    monkeypatch.setitem(stores._PACKED_SIZES, "cpu", range(10**7))
+def test_bfloat16_decoding_follows_new_weights_after_a_release(tokenizer):
     model = small_model(tokenizer, "qwen2")
     policies = team(model, tokenizer, temperature=1.0)
     for seed in (1, 2):
@@ -197,3 +201,52 @@ def test_a_gpu_s_cache_is_half_of_its_free_memory(monkeypatch):
     for name, value in {"mem_get_info": (50, 80), "memory_reserved": 30, "memory_allocated": 20}.items():
         monkeypatch.setattr(torch.cuda, name, lambda _, value=value: value)
     assert decoding.cache_bytes(torch.device("cuda")) == 30
+
+
+def sentencepiece_like(**control_options):
+    """It puts a space before a text's first word only, so that where a text is cut matters."""
+    words = Tokenizer(models.BPE({letter: id for id, letter in enumerate("▁ab\n<|>syteminura")}, []))
+    words.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+    words.add_special_tokens([AddedToken("<|end|>", special=True, normalized=False, **control_options)])
+    template = "{% for m in messages %}{{ m.content }}<|end|>{% endfor %}"
+    return PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<|end|>", chat_template=template)
+
+
+@pytest.mark.parametrize("kind", ["published", "plain", "lstrip", "rstrip", "single_word"])
+def test_prompts_encoded_in_remembered_pieces_have_the_ids_of_the_whole_text(kind, monkeypatch):
+    monkeypatch.setattr(chat, "_REMEMBERED_TOKENS", 500)
+    options = {} if kind == "plain" else {kind: True}
+    tokenizer = AutoTokenizer.from_pretrained(SMOL) if kind == "published" else sentencepiece_like(**options)
+    codec, rng = ChatCodec(tokenizer, {}, None), Random(0)
+    assert codec._splits_at_controls == (kind in ("published", "plain", "rstrip"))
+    for _ in range(20):
+        roles = ["system", "user", "assistant", "user"]
+        messages = [{"role": role, "content": "".join(rng.choices("ab \n<", k=rng.randrange(5)))} for role in roles]
+        chats = [messages[:2], messages, messages[:2]]
+        whole = tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=False)
+        assert codec.prompts(chats) == list(map(tuple, whole))
+
+
+@pytest.mark.parametrize("options", [{}, {"use_rslora": True}, {"use_dora": True}, {"target_modules": ["v_proj"]}])
+def test_each_role_decodes_from_its_own_adapter_merged_into_a_copy(options, tokenizer):
+    config = LoraConfig(**{"r": 2, "target_modules": "all-linear"} | options)
+    model = get_peft_model(small_model(tokenizer, "qwen2"), config, "meta_thinker")
+    model.add_adapter("reasoner", config)
+    for parameter in model.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    before = copy.deepcopy(model.state_dict())
+
+    @contextmanager
+    def playing(role):
+        model.set_adapter(role)
+        yield
+
+    sampling = Sampling(temperature=1.0, max_completion_length=3)
+    policies = {role: LocalPolicy(model, tokenizer, sampling, partial(playing, role)) for role in model.peft_config}
+    for turn in rollout(short_games([0]), policies, moves=2)[0].turns:
+        with playing(turn.role):
+            assert turn.logprobs == pytest.approx(plain_logprobs(model, turn).tolist(), abs=1e-4)
+    with model.disable_adapter():
+        (turn,) = rollout(short_games([0]), team(model, tokenizer, temperature=1.0), moves=1)[0].turns
+        assert turn.logprobs == pytest.approx(plain_logprobs(model, turn).tolist(), abs=1e-4)
+    assert all(torch.equal(value, before[name]) for name, value in model.state_dict().items())

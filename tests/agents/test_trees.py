@@ -106,7 +106,7 @@ def test_a_prompt_over_the_budget_is_still_computed_once(tokenizer, recompute):
 def work_and_memory(model, turns, budget, monkeypatch):
     """Tokens computed, pairs that attention scored, and the most bytes held for a backward pass."""
     counts, pairs, weigh = count_tokens(model), [], attention._weigh
-    monkeypatch.setattr(attention, "_weigh", lambda *given: pairs.append((out := weigh(*given))[3].numel()) or out)
+    monkeypatch.setattr(attention, "_weigh", lambda *given: pairs.append((out := weigh(*given))[2].numel()) or out)
     Scorer(model, budget=budget).logprobs(turns)
     work = sum(counts), sum(pairs) / 8  # two layers of four heads
     held, peak = {}, 0
@@ -163,8 +163,8 @@ def test_large_attention_scores_keep_their_differences_in_bfloat16():
     torch.manual_seed(0)
     query, key, value = torch.randn(3, 1, 1, 64, 64).bfloat16()
     query[..., 0] = key[..., 0] = 128
-    rows, mask = torch.arange(64)[None], torch.full((1, 64, 64), -torch.inf).triu(1).bfloat16()
-    plan = attention.Plan(*[rows[0]] * 4, None, [rows], [mask])
+    rows, mask = torch.arange(64)[None], torch.full((1, 1, 64, 64), -torch.inf).triu(1).bfloat16()
+    plan = attention.Plan(*[rows[0]] * 4, None, attention.Buckets(1, rows[0], rows[0], [rows], [mask]))
     output = attention.attend(plan, 0, *(each[0].transpose(0, 1) for each in (query / 8, key, value)))
     exact = torch.nn.functional.scaled_dot_product_attention(query.float(), key.float(), value.float(), is_causal=True)
     assert (output - exact).abs().max() < 0.1

@@ -32,9 +32,7 @@ def test_float16_passes_over_a_step_with_no_gradient_and_keeps_its_scale(build):
 
 def test_a_run_goes_on_without_a_fast_path_that_fails_its_check(build, monkeypatch, caplog):
     weigh = attention._weigh
-    monkeypatch.setattr(
-        attention, "_weigh", lambda bucket, *rest: weigh(bucket._replace(mask=torch.zeros_like(bucket.mask)), *rest)
-    )
+    monkeypatch.setattr(attention, "_weigh", lambda rows, mask, *rest: weigh(rows, torch.zeros_like(mask), *rest))
     monkeypatch.setattr(checks, "needs_check", lambda device: True)
     trainer = build(weights="lora", max_steps=1, per_device_train_batch_size=4)
     trainer.train()

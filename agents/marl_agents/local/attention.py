@@ -1,7 +1,7 @@
 """Attention over a prefix tree, in which each token sees its ancestors."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, Protocol
 
@@ -20,8 +20,24 @@ class Store(Protocol):
         """Take in the row's keys and values, and return all that the row may attend to."""
 
 
-def _one_by_one(inputs: torch.Tensor, *linears: Any) -> Sequence[torch.Tensor]:
+def one_by_one(inputs: torch.Tensor, linears: Sequence[Any], norm: Any = None) -> Sequence[torch.Tensor]:
+    """The output of each of the `linears` for `inputs`, after a `norm` if one is given."""
+    inputs = inputs if norm is None else norm(inputs)
     return [linear(inputs) for linear in linears]
+
+
+class Buckets(NamedTuple):
+    """A row's blocks, in batches of one shape. Each index takes a tensor's first two axes as one."""
+
+    heads: int
+    queries: torch.Tensor
+    """The queries of bucket after bucket, each (blocks, heads, width) but flat."""
+    back: torch.Tensor
+    """(T * heads,): where each query went."""
+    keys: list[torch.Tensor]
+    """For each bucket, (blocks * key heads, length): rows of what the store returns."""
+    masks: list[torch.Tensor]
+    """For each bucket, (blocks, 1, width, some length), to add to the scores of its last keys."""
 
 
 @dataclass
@@ -34,51 +50,53 @@ class Plan:
     wanted: torch.Tensor
     """The places whose hidden states are returned."""
     store: Store | None
-    keys: list[torch.Tensor] = field(default_factory=list)
-    """For each bucket, (blocks * key heads, length): rows of what the store returns, with its first two axes as one."""
-    masks: list[torch.Tensor] = field(default_factory=list)
-    """For each bucket, (blocks, width, some length), to add to the scores of its last keys."""
-    block_mask: Any = None
-    """FlexAttention's, in place of the buckets."""
-    project: Callable[..., Sequence[torch.Tensor]] = _one_by_one
-    """Given a tensor and some of the model's linear layers, returns each layer's output."""
+    layout: Buckets | Any
+    """What each token attends to: as buckets, or as FlexAttention's block mask."""
+    project: Callable[..., Sequence[torch.Tensor]] = one_by_one
+    """What runs the model's linear layers."""
 
     @property
     def tensors(self) -> list[torch.Tensor]:
-        return [self.ids, self.nodes, self.positions, self.wanted, *self.keys, *self.masks]
+        _, queries, back, keys, masks = self.layout
+        return [self.ids, self.nodes, self.positions, self.wanted, queries, back, *keys, *masks]
 
 
 def attend(plan: Plan, layer: int, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     """(T, heads * depth), from scaled `queries` of (T, heads, depth). The others are (T, key heads, depth)."""
-    queries, keys, values = (each.to(values.dtype).contiguous() for each in (queries, keys, values))
+    if queries.dtype != values.dtype:  # under autocast, the rotation leaves float32
+        queries, keys = queries.to(values.dtype), keys.to(values.dtype)
     seen = Pair(keys, values) if plan.store is None else plan.store.extend(layer, plan.nodes, Pair(keys, values))
-    if plan.block_mask is not None:
-        return _flex(plan, queries, seen).flatten(1)
-    queries = queries.unflatten(1, (keys.shape[1], -1))
-    if queries.dtype == torch.float32:
-        return _Blocks.apply(plan, queries, None, *seen).flatten(1)
-    with torch.autocast(queries.device.type, enabled=False):
-        offsets = -(queries.detach() * keys.detach()[:, :, None]).sum(-1, keepdim=True)
-        return _Blocks.apply(plan, queries, offsets, *seen).flatten(1)
+    buckets, (tokens, _, depth) = plan.layout, queries.shape
+    if not isinstance(buckets, Buckets):
+        return _flex(buckets, queries, seen).flatten(1)
+    offsets = None
+    if queries.dtype != torch.float32:
+        own_scores = (queries.detach().unflatten(1, (keys.shape[1], -1)) * keys.detach()[:, :, None]).sum(-1)
+        offsets = -own_scores.to(queries.dtype).reshape(-1, 1).index_select(0, buckets.queries)
+    asked = queries.reshape(-1, depth).index_select(0, buckets.queries)
+    output = _Blocks.apply(buckets, asked, offsets, seen.keys.reshape(-1, depth), seen.values.reshape(-1, depth))
+    return output.index_select(0, buckets.back).view(tokens, -1)
 
 
 class _Blocks(torch.autograd.Function):
     """Attention as plain products, a bucket at a time. In bfloat16 a CPU's fused kernel takes twice as long.
 
-    Queries are (T, key heads, groups, depth). Softmax ignores the offsets, which are minus each query's score for its
-    own key. They are added before the scores are rounded, so that large scores stay accurate in 16 bits.
+    Softmax ignores the offsets, which are minus each query's score for its own key. They are added before the scores
+    are rounded, so that large scores stay accurate in 16 bits.
     """
 
     @staticmethod
-    def forward(ctx: Any, plan: Plan, queries: torch.Tensor, offsets: torch.Tensor | None, *seen: torch.Tensor) -> Any:
+    def forward(
+        ctx: Any, buckets: Buckets, queries: torch.Tensor, offsets: torch.Tensor | None, *seen: torch.Tensor
+    ) -> Any:
         output = torch.empty_like(queries)
         kept: list[torch.Tensor | None] = []
-        for bucket in _buckets(plan):
-            *_, values, weights = found = _weigh(bucket, queries, offsets, seen)
-            bucket.write(output, torch.bmm(weights, values))
-            short = any(ctx.needs_input_grad) and bucket.rows.shape[1] <= _KEPT_DEPTHS * queries.shape[3]
+        for rows, mask, (asked, offset, out) in _parts(buckets, queries, offsets, output):
+            _, values, weights = found = _weigh(rows, mask, asked, offset, seen)
+            torch.bmm(weights, values, out=out)
+            short = any(ctx.needs_input_grad) and rows.shape[1] <= _KEPT_DEPTHS * queries.shape[1]
             kept += found if short else [None] * len(found)
-        ctx.plan = plan
+        ctx.buckets = buckets
         ctx.save_for_backward(queries, offsets, *seen, *kept)
         return output
 
@@ -87,58 +105,43 @@ class _Blocks(torch.autograd.Function):
         queries, offsets, *saved = ctx.saved_tensors
         seen, kept = saved[:2], saved[2:]
         by_query, by_seen = torch.empty_like(queries), [torch.zeros_like(half, dtype=torch.float32) for half in seen]
-        for bucket in _buckets(ctx.plan):
-            found, kept, by_output = kept[:4], kept[4:], bucket.read(grad)
-            asked, keys, values, weights = _weigh(bucket, queries, offsets, seen) if found[0] is None else found
+        for rows, mask, (asked, offset, by_output, out) in _parts(ctx.buckets, queries, offsets, grad, by_query):
+            found, kept = kept[:3], kept[3:]
+            keys, values, weights = _weigh(rows, mask, asked, offset, seen) if found[0] is None else found
             by_score = torch._softmax_backward_data(torch.bmm(by_output, values.mT), weights, -1, weights.dtype)
-            bucket.write(by_query, torch.bmm(by_score, keys))
-            parts = torch.bmm(by_score.mT, asked), torch.bmm(weights.mT, by_output)
-            for total, part in zip(by_seen, parts, strict=True):
-                total.flatten(0, 1).index_add_(0, bucket.rows.flatten(), part.flatten(0, 1).float())
+            torch.bmm(by_score, keys, out=out)
+            by_key, by_value = torch.bmm(by_score.mT, asked), torch.bmm(weights.mT, by_output)
+            for total, part in zip(by_seen, (by_key, by_value), strict=True):
+                total.index_add_(0, rows.flatten(), part.flatten(0, 1).float())
         return None, by_query, None, *(total.to(queries.dtype) for total in by_seen)
 
 
-class _Bucket(NamedTuple):
-    """One of a plan's buckets, whose queries lie in the row from the place `first` on."""
+def _parts(buckets: Buckets, *by_query: Any) -> Iterator[tuple[torch.Tensor, torch.Tensor, list[Any]]]:
+    """Each bucket's keys and mask, and its part of each tensor as a view: (blocks * key heads, groups * width, ...).
 
-    rows: torch.Tensor
-    mask: torch.Tensor
-    first: int
-
-    def _part(self, by_token: torch.Tensor) -> torch.Tensor:
-        """A view: (blocks, key heads, groups, width, ...)."""
-        blocks, width, _ = self.mask.shape
-        own = by_token[self.first : self.first + blocks * width]
-        return own.view(blocks, width, *own.shape[1:]).permute(0, 2, 3, 1, 4)
-
-    def read(self, by_token: torch.Tensor) -> torch.Tensor:
-        """(blocks * key heads, groups * width, ...). Heads that share a key head become extra queries of it."""
-        return self._part(by_token).contiguous().view(len(self.rows), -1, by_token.shape[3])
-
-    def write(self, by_token: torch.Tensor, values: torch.Tensor) -> None:
-        """The reverse of `read`."""
-        part = self._part(by_token)
-        part.copy_(values.view(part.shape))
-
-
-def _buckets(plan: Plan) -> Iterator[_Bucket]:
-    first = 0
-    for rows, mask in zip(plan.keys, plan.masks, strict=True):
-        yield _Bucket(rows, mask, first)
-        first += mask.shape[0] * mask.shape[1]
+    So the heads that share a key head become extra queries of it, and no key is copied for them.
+    """
+    first, heads = 0, buckets.heads
+    for rows, mask in zip(buckets.keys, buckets.masks, strict=True):
+        end = first + mask.shape[0] * heads * mask.shape[2]
+        parts = [None if each is None else each[first:end].view(len(rows), -1, each.shape[1]) for each in by_query]
+        yield rows, mask, parts
+        first = end
 
 
 def _weigh(
-    bucket: _Bucket, queries: torch.Tensor, offsets: torch.Tensor | None, seen: Sequence[torch.Tensor]
+    rows: torch.Tensor,
+    mask: torch.Tensor,
+    queries: torch.Tensor,
+    offsets: torch.Tensor | None,
+    seen: Sequence[torch.Tensor],
 ) -> list[torch.Tensor]:
-    """A bucket's queries, keys, values and attention weights, each (blocks * key heads, ...)."""
-    rows, mask, _ = bucket
-    asked = bucket.read(queries)
-    keys, values = (torch.embedding(half.flatten(0, 1), rows) for half in seen)
-    scores = torch.bmm(asked, keys.mT) if offsets is None else torch.baddbmm(bucket.read(offsets), asked, keys.mT)
-    blocks, width, masked = mask.shape
-    scores.view(blocks, -1, width, rows.shape[1])[..., -masked:].add_(mask[:, None])
-    return [asked, keys, values, scores.softmax(-1)]
+    """A bucket's keys, values and attention weights, each (blocks * key heads, ...)."""
+    keys, values = (torch.embedding(half, rows) for half in seen)
+    scores = torch.bmm(queries, keys.mT) if offsets is None else torch.baddbmm(offsets, queries, keys.mT)
+    blocks, _, width, masked = mask.shape
+    scores.view(blocks, -1, width, rows.shape[1])[..., -masked:].add_(mask)
+    return [keys, values, scores.softmax(-1, scores.dtype)]
 
 
 @cache
@@ -148,12 +151,12 @@ def _flex_kernel(on_gpu: bool) -> Any:
     return torch.compile(flex_attention, dynamic=True) if on_gpu else flex_attention
 
 
-def _flex(plan: Plan, queries: torch.Tensor, seen: Pair) -> torch.Tensor:
-    inputs = (each.transpose(0, 1)[None] for each in (queries, *seen))
+def _flex(block_mask: Any, queries: torch.Tensor, seen: Pair) -> torch.Tensor:
+    inputs = (each.contiguous().transpose(0, 1)[None] for each in (queries, *seen))
     kernel = _flex_kernel(queries.is_cuda)
     # Gradients, trunks and short rows each compile anew. After the default 8 times it would run uncompiled.
     with torch._dynamo.config.patch(recompile_limit=64):
         # Left to choose, torch sends short passes to its decoding kernel, which fits only some shapes.
         options = {"BACKEND": "TRITON"}
-        output = kernel(*inputs, block_mask=plan.block_mask, scale=1.0, enable_gqa=True, kernel_options=options)
+        output = kernel(*inputs, block_mask=block_mask, scale=1.0, enable_gqa=True, kernel_options=options)
     return output.squeeze(0).transpose(0, 1)

@@ -13,7 +13,8 @@ from marl_agents.local.tree import Run
 
 _WIDTHS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 # Costs in units of one query meeting one key, measured on a CPU.
-_KEY_COST, _BLOCK_COST = 24, 600
+_KEY_COST, _BLOCK_COST, _BUCKET_COST = 24, 600, 15_000
+NO_KEY = -2  # no path has it, not even as padding
 _LEAST_FILL = 0.75
 
 
@@ -32,8 +33,8 @@ class Row(NamedTuple):
 class Bucket(NamedTuple):
     """Blocks of one width, with their keys padded to one length."""
 
-    queries: np.ndarray  # (blocks, width): places in the row
-    keys: np.ndarray  # (blocks, length): nodes, then -1
+    queries: np.ndarray  # (blocks, width): places in the row, whose last may repeat
+    keys: np.ndarray  # (blocks, length): nodes, then NO_KEY
     depths: np.ndarray  # (blocks, length)
 
 
@@ -43,6 +44,11 @@ def rounded(size: int, per_octave: int) -> int:
     return -(-size // step) * step
 
 
+def padded_range(size: int, per_octave: int) -> np.ndarray:
+    """0, 1, ... up to `size` - 1, which repeats until the length is rounded."""
+    return np.minimum(np.arange(rounded(size, per_octave)), size - 1)
+
+
 def lay_out(runs: Sequence[Run], per_octave: int) -> Row:
     """The row, padded to a rounded size with copies of its last token."""
     starts, stops = np.array([run[1:] for run in runs]).T
@@ -50,13 +56,13 @@ def lay_out(runs: Sequence[Run], per_octave: int) -> Row:
     for line, (path, _, stop) in zip(paths, runs, strict=True):
         line[:stop] = path[:stop]
     lengths = stops - starts
-    places = np.arange(rounded(int(lengths.sum()), per_octave)).clip(max=lengths.sum() - 1)
+    places = padded_range(int(lengths.sum()), per_octave)
     run = np.repeat(np.arange(len(runs)), lengths)[places]
     return Row(paths, run, places + (stops - np.cumsum(lengths))[run])
 
 
 def make_buckets(row: Row, groups: int, depth: int, max_values: float, per_octave: int) -> list[Bucket]:
-    """Blocks with few keys first. `groups` query heads share a key head of this `depth`.
+    """Blocks with many keys first. `groups` query heads share a key head of this `depth`.
 
     For each key head, a bucket's keys, values and scores are about `max_values` numbers.
     With one size an octave all blocks form one bucket, so that a handful of shapes serve a whole rollout.
@@ -66,45 +72,48 @@ def make_buckets(row: Row, groups: int, depth: int, max_values: float, per_octav
     width = _cheapest_width(row, fresh, groups)
     block, nodes, depths = _ancestors(row, fresh, width)
     counts = np.bincount(block)
-    firsts, whole = np.cumsum(counts) - counts, len(row.run) // width
+    firsts = np.cumsum(counts) - counts
 
-    def bucket(blocks: np.ndarray, size: int) -> Bucket:
-        offsets = np.arange(rounded(int(counts[blocks].max()), per_octave))
+    def bucket(blocks: np.ndarray) -> Bucket:
+        offsets = np.arange(rounded(int(counts[blocks[0]]), per_octave))
         real = offsets < counts[blocks, None]
-        at = np.where(real, firsts[blocks, None] + offsets, 0)
-        return Bucket(blocks[:, None] * width + np.arange(size), np.where(real, nodes[at], -1), depths[at])
+        at = (firsts[blocks, None] + offsets) * real
+        queries = np.minimum(blocks[:, None] * width + np.arange(width), len(row.run) - 1)
+        return Bucket(queries, np.where(real, nodes[at], NO_KEY), depths[at])
 
-    order = np.argsort(counts[:whole], kind="stable")
+    order = np.argsort(-counts, kind="stable")
     buckets: list[Bucket] = []
     while len(order):
-        longest = counts[order[-1]]
-        alike = len(order) if per_octave == 1 else int((counts[order] >= _LEAST_FILL * longest).sum())
+        lengths = counts[order]
+        longest = int(lengths[0])
+        padding_cost = np.cumsum(longest - lengths) * (_KEY_COST + groups * width)
+        joins = (lengths >= _LEAST_FILL * longest) | (padding_cost <= _BUCKET_COST)
+        alike = len(order) if per_octave == 1 else int(joins.sum())
         taken = int(max(1, min(alike, max_values / (longest * (2 * depth + groups * width)))))
-        buckets.insert(0, bucket(order[-taken:], width))
-        order = order[:-taken]
-    return buckets + ([bucket(np.array([whole]), rest)] if (rest := len(row.run) % width) else [])
+        buckets.append(bucket(order[:taken]))
+        order = order[taken:]
+    return buckets
 
 
 def _cheapest_width(row: Row, fresh: np.ndarray, groups: int) -> int:
     """Wide blocks read a shared prefix less often, and narrow ones compute less that the mask then hides."""
-    added = np.ones(len(row.run), dtype=np.int64)  # the keys that a token brings to the block of the one before it
-    opens = np.flatnonzero(np.diff(row.run, prepend=-1))
-    added[opens] = (fresh & (np.arange(fresh.shape[1]) <= row.positions[opens, None])).sum(axis=1)
-    total = np.cumsum(added)
+    tokens = len(row.run)
+    first_keys = float(row.positions.sum()) / tokens + 1  # those of a block's first token, on average
+    more_keys = (np.count_nonzero(fresh) - int(row.positions[0]) - 1) / max(1, tokens - 1)  # of each further token
 
     def cost(width: int) -> float:
-        first = np.arange(0, len(added), width)
-        last = np.minimum(first + width, len(added)) - 1
-        keys = row.positions[first] + 1 + total[last] - total[first]
-        return float(keys @ (_KEY_COST + groups * (last - first + 1)) + _BLOCK_COST * len(first))
+        keys = first_keys + (width - 1) * more_keys
+        return -(-tokens // width) * (keys * (_KEY_COST + groups * width) + _BLOCK_COST)
 
-    return min((width for width in _WIDTHS if width < 2 * len(added)), key=cost)
+    return min((min(width, tokens) for width in _WIDTHS), key=cost)
 
 
 def _ancestors(row: Row, fresh: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Every block's keys, block after block: their block, node and depth."""
     opens_block = np.arange(len(row.run)) % width == 0
-    first = np.flatnonzero(opens_block | (np.diff(row.run, prepend=-1) != 0))  # of each run's stretch in a block
+    opens_stretch = opens_block.copy()  # a stretch is the part of one run that lies in one block
+    opens_stretch[1:] |= row.run[1:] != row.run[:-1]
+    (first,) = opens_stretch.nonzero()
     runs, ends = row.run[first], row.positions[np.append(first[1:], len(row.run)) - 1]
     reached = np.arange(fresh.shape[1]) <= ends[:, None]
     stretch, depths = np.nonzero(reached & (fresh[runs] | opens_block[first, None]))

@@ -11,7 +11,6 @@ import torch
 from marl_agents.local import forward, layers
 from marl_agents.local.decoding import Decoder, Draft
 from marl_agents.local.scoring import Scorer, Text
-from marl_agents.local.stores import PackedWeights
 from marl_agents.local.switches import FastPath, turned_off
 from marl_agents.policy import Sampling
 
@@ -63,15 +62,11 @@ def needs_check(device: torch.device) -> bool:
 
 def _trials(model: Any) -> dict[FastPath, tuple[Callable[[], bool], Callable[[Any], float]]]:
     """For each path: whether it would be taken, given those that are off by then, and the trial that takes it."""
-
-    def packs() -> bool:
-        return Decoder.takes_trees(model) and PackedWeights.suit(model, forward.compute_dtype(model))
-
     return {
         "prefix_trees": (lambda: layers.serves(model), _scoring_error),
         "flex_attention": (lambda: layers.serves(model) and forward.takes_flex(model), _scoring_error),
         "tree_decoding": (lambda: Decoder.takes_trees(model), _decoding_error),
-        "packed_weights": (packs, _decoding_error),
+        "packed_weights": (lambda: Decoder.packed_bytes(model) > 0, _decoding_error),
         "cuda_graphs": (lambda: Decoder.takes_trees(model) and forward.takes_graphs(model), _decoding_error),
     }
 

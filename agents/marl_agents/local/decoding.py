@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any
@@ -13,7 +14,8 @@ from transformers import GenerationConfig, LogitsProcessorList
 
 from marl_agents.local import forward, layers
 from marl_agents.local.graphs import Graphs
-from marl_agents.local.stores import Cache, PackedWeights
+from marl_agents.local.packed import PackedWeights
+from marl_agents.local.stores import Cache
 from marl_agents.local.switches import turned_off
 from marl_agents.local.tree import Run, TokenTree, shared_length
 from marl_agents.policy import Sampling
@@ -41,7 +43,7 @@ class Draft:
 
 
 def cache_bytes(device: torch.device) -> int:
-    """How much one role's keys and values may take: half of what a GPU has free, or a fixed amount elsewhere."""
+    """How much one role's cache and packed weights may take: half of what a GPU has free, or a fixed amount elsewhere."""
     if device.type != "cuda":
         return _CACHE_BYTES
     free, _ = torch.cuda.mem_get_info(device)
@@ -64,28 +66,42 @@ class Decoder:
         """Whether `model` decodes from a cache of tree nodes. Otherwise its own `generate` runs on padded rows."""
         return layers.serves(model) and "tree_decoding" not in turned_off(model)
 
+    @staticmethod
+    def packed_bytes(model: Any) -> int:
+        """The size of the `PackedWeights` that `model` would decode from, or 0 for none."""
+        if not Decoder.takes_trees(model):
+            return 0
+        return PackedWeights.size(model, forward.compute_dtype(model), cache_bytes(model.device) // 2)
+
     def clear(self) -> None:
         self._packed: PackedWeights | None = None
-        self._cache_bytes: int | None = None  # measured when a rollout begins, after the last update has freed its own
+        self._budget = 0  # the tokens that the cache may hold
         self._evict()
+
+    def _begin(self) -> None:
+        """Share out the memory, now that a rollout begins and the last update has freed its own."""
+        dtype, packed_bytes = forward.compute_dtype(self._model), self.packed_bytes(self._model)
+        self._trees = self.takes_trees(self._model)
+        self._packed = PackedWeights(dtype) if packed_bytes else None
+        self._budget = (cache_bytes(self._model.device) - packed_bytes) // (self._values_a_token * dtype.itemsize)
 
     def _evict(self) -> None:
         self._tree, self._cache = TokenTree(), Cache()
         self._graphs: Graphs | None = None
 
     def complete(self, drafts: Sequence[Draft]) -> None:
-        dtype, trees = forward.compute_dtype(self._model), self.takes_trees(self._model)
-        self._cache_bytes = self._cache_bytes or cache_bytes(self._model.device)
-        budget = self._cache_bytes // (self._values_a_token * dtype.itemsize)
-        if self._packed is None and trees and PackedWeights.suit(self._model, dtype):
-            self._packed = PackedWeights(dtype)
+        if not self._budget:
+            self._begin()
+        budget, trees = self._budget, self._trees
         for batch, tokens in self._batches(sorted(drafts, key=lambda draft: draft.prompt), budget, trees):
             if len(self._tree) + tokens > budget:
                 prompts = {draft.prompt for draft in batch}
                 if len(self._tree) + sum(map(self._tree.missing, prompts)) + sum(d.limit for d in batch) > budget:
                     self._evict()
             if trees:
-                self._on_tree(batch, budget)
+                # Inference mode starts each operation sooner. But without packed weights, autocast needs its cache.
+                with torch.inference_mode() if self._packed and self._model.device.type == "cpu" else nullcontext():
+                    self._on_tree(batch, budget)
             else:
                 self._on_rows(batch)
 

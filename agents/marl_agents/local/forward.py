@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from marl_agents.local import blocks
-from marl_agents.local.attention import Plan, Store
+from marl_agents.local.attention import Buckets, Plan, Store
 from marl_agents.local.stores import Cache
 from marl_agents.local.switches import turned_off
 from marl_agents.local.tree import Run, TokenTree
@@ -66,47 +66,52 @@ def make_plan(
     With a `Cache` the runs may be any nodes. Otherwise they are the whole tree but for a trunk, depth first.
     """
     device, dtype = model.get_input_embeddings().weight.device, compute_dtype(model)
-    cached = isinstance(store, Cache)
     # For bfloat16, a CPU's matrix library compiles a kernel for each new shape, at the cost of many calls.
     # The wider the model, the more it costs to pad to a known shape instead.
     sizes = 16 if model.config.hidden_size >= _WIDE_MODEL else 4
     per_octave = 1 if few_shapes else sizes if device.type == "cpu" and dtype != torch.float32 else 0
     row = blocks.lay_out(runs, per_octave)
-    nodes, wanted = row.nodes, np.asarray(wanted, dtype=np.int64)
-    if len(wanted):
-        wanted = wanted[np.arange(blocks.rounded(len(wanted), per_octave)).clip(max=len(wanted) - 1)]
+    wanted = np.asarray(wanted, dtype=np.int64)[blocks.padded_range(len(wanted), per_octave)]
+    nodes = row.nodes
+    ids = np.array([tree.tokens[node] for node in nodes.tolist()])
+    if not isinstance(store, Cache) and takes_flex(model):
+        layout = _block_mask(runs, len(tree), device)
+    else:
+        layout = _buckets(model, row, per_octave, device, dtype)
+    ids_T, nodes_T, positions_T, places = (_tensor(each, device) for each in (ids, nodes, row.positions, wanted))
+    return Plan(ids_T, nodes_T, positions_T, places, store, layout)
 
-    def tensor(array: Any) -> torch.Tensor:
-        return torch.as_tensor(array, dtype=torch.long, device=device)
 
-    def in_order(order: np.ndarray) -> Plan:
-        ids = tensor(np.array([tree.tokens[node] for node in nodes[order].tolist()]))
-        return Plan(ids, tensor(nodes[order]), tensor(row.positions[order]), tensor(np.argsort(order)[wanted]), store)
+def _tensor(indices: np.ndarray, device: torch.device) -> torch.Tensor:
+    return torch.from_numpy(indices.astype(np.int64, copy=False)).to(device)
 
-    heads, depth = key_shape(model)
-    if not cached and takes_flex(model):
-        plan = in_order(np.arange(len(nodes)))
-        plan.block_mask = _block_mask(runs, len(tree), device)
-        return plan
-    groups = model.config.num_attention_heads // heads
-    most = np.inf if few_shapes else _BUCKET_VALUES["cpu" if device.type == "cpu" else "other"]
-    buckets = blocks.make_buckets(row, groups, depth, most / heads, per_octave)
-    order = np.concatenate([bucket.queries.ravel() for bucket in buckets])
-    plan = in_order(order)
-    if not cached:  # keys are found in the row itself, after those of the trunk
-        places = np.arange(len(tree))
-        places[nodes[order]] = nodes[0] + np.arange(len(order))
-    paths = tensor(row.paths)
-    for queries, keys, depths in buckets:
-        at = tensor(depths)[:, None]
-        on_path = paths[tensor(row.run[queries])[..., None], at] == tensor(keys)[:, None]
-        allowed = on_path & (at <= tensor(row.positions[queries])[..., None]) & tensor(keys)[:, None].ge(0)
-        if device.type == "cpu" and not few_shapes:  # a prefix that all the queries see needs no mask
-            allowed = allowed[..., int(allowed.numpy().all(axis=(0, 1)).argmin()) :]
-        plan.masks.append(torch.zeros(allowed.shape, dtype=dtype, device=device).masked_fill_(~allowed, -torch.inf))
-        found = keys.clip(min=0) if cached else places[keys.clip(min=0)]
-        plan.keys.append(tensor(found[:, None] * heads + np.arange(heads)[:, None]).flatten(0, 1))
-    return plan
+
+def _buckets(model: Any, row: blocks.Row, per_octave: int, device: torch.device, dtype: torch.dtype) -> Buckets:
+    """A key's place is its node: in a cache by design, and otherwise because the tree lies depth first."""
+    heads, (key_heads, depth) = model.config.num_attention_heads, key_shape(model)
+    most = np.inf if per_octave == 1 else _BUCKET_VALUES["cpu" if device.type == "cpu" else "other"]
+    queries, keys, masks = [], [], []
+    for bucket in blocks.make_buckets(row, heads // key_heads, depth, most / key_heads, per_octave):
+        queries.append((bucket.queries[:, None] * heads + np.arange(heads)[:, None]).ravel())
+        rows = np.maximum(bucket.keys, 0)[:, None] * key_heads + np.arange(key_heads)[:, None]
+        keys.append(_tensor(rows.reshape(-1, rows.shape[2]), device))
+        masks.append(_mask(row, bucket, device, trim=per_octave != 1).to(dtype))
+    order = np.concatenate(queries)
+    back = np.empty(len(row.run) * heads, dtype=np.int64)
+    back[order] = np.arange(len(order))
+    return Buckets(heads, _tensor(order, device), _tensor(back, device), keys, masks)
+
+
+def _mask(row: blocks.Row, bucket: blocks.Bucket, device: torch.device, *, trim: bool) -> torch.Tensor:
+    """(blocks, 1, width, length): 0 for a query's ancestors, and minus infinity for the other keys."""
+    arrays: Any = row.paths, row.run[bucket.queries], row.positions[bucket.queries], bucket.keys, bucket.depths
+    # The same steps run in NumPy, which is quicker on a CPU, or on the device, which then need not wait for them.
+    paths, runs, positions, keys, depths = arrays if device.type == "cpu" else (_tensor(a, device) for a in arrays)
+    on_path = paths[runs[..., None], depths[:, None]] == keys[:, None]
+    allowed = on_path & (depths[:, None] <= positions[..., None])
+    if trim and device.type == "cpu":  # a prefix that all the queries see needs no mask
+        allowed = allowed[..., allowed.all(axis=(0, 1)).argmin() :]
+    return torch.where(torch.as_tensor(allowed[:, None]), 0.0, -torch.inf)
 
 
 def _block_mask(runs: Sequence[Run], size: int, device: torch.device) -> Any:

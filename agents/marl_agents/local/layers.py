@@ -39,11 +39,11 @@ def hidden_states(model: Any, plan: Plan) -> torch.Tensor:
     """(wanted, width). The plan may have padded `wanted` with copies of its last place."""
     decoder = model.get_decoder()
     hidden = decoder.embed_tokens(plan.ids)
-    cos, sin = (table[0, :, None] for table in decoder.rotary_emb(hidden, plan.positions[None]))
+    cos, sin = (table.transpose(0, 1) for table in decoder.rotary_emb(hidden, plan.positions[None]))
     first_half, second_half = sin.chunk(2, -1)
     rotate = _Rotation(cos, torch.cat([-first_half, second_half], -1))
-    for layer in decoder.layers:
-        run = partial(_layer, layer, plan, rotate, layer is decoder.layers[-1])
+    for number, layer in enumerate(decoder.layers, 1):
+        run = partial(_layer, layer, plan, rotate, number == len(decoder.layers))
         recomputed = layer.gradient_checkpointing and layer.training and torch.is_grad_enabled()
         hidden = layer._gradient_checkpointing_func(run, hidden) if recomputed else run(hidden)
     return decoder.norm(hidden)
@@ -51,21 +51,21 @@ def hidden_states(model: Any, plan: Plan) -> torch.Tensor:
 
 def logits(model: Any, plan: Plan) -> torch.Tensor:
     """(wanted, vocabulary)."""
-    (projected,) = plan.project(hidden_states(model, plan), model.get_output_embeddings())
+    (projected,) = plan.project(hidden_states(model, plan), (model.get_output_embeddings(),))
     return projected.float()
 
 
 def _layer(layer: Any, plan: Plan, rotate: _Rotation, last: bool, hidden: torch.Tensor) -> torch.Tensor:
     attention, mlp = layer.self_attn, layer.mlp
-    projected = plan.project(layer.input_layernorm(hidden), attention.q_proj, attention.k_proj, attention.v_proj)
-    queries, keys, values = (each.view(len(hidden), -1, attention.head_dim) for each in projected)
+    projected = plan.project(hidden, (attention.q_proj, attention.k_proj, attention.v_proj), layer.input_layernorm)
+    queries, keys, values = (each.view(hidden.shape[0], -1, attention.head_dim) for each in projected)
     if hasattr(attention, "q_norm"):  # Qwen3
         queries, keys = attention.q_norm(queries), attention.k_norm(keys)
     attended = attend(plan, attention.layer_idx, rotate(queries) * attention.scaling, rotate(keys), values)
     if last:  # the other places were needed only for their keys and values
         hidden, attended = hidden.index_select(0, plan.wanted), attended.index_select(0, plan.wanted)
-    (mixed,) = plan.project(attended, attention.o_proj)
+    (mixed,) = plan.project(attended, (attention.o_proj,))
     hidden = hidden + mixed
-    gate, up = plan.project(layer.post_attention_layernorm(hidden), mlp.gate_proj, mlp.up_proj)
-    (down,) = plan.project(mlp.act_fn(gate) * up, mlp.down_proj)
+    gate, up = plan.project(hidden, (mlp.gate_proj, mlp.up_proj), layer.post_attention_layernorm)
+    (down,) = plan.project(mlp.act_fn(gate) * up, (mlp.down_proj,))
     return hidden + down

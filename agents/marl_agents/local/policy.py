@@ -53,13 +53,15 @@ class LocalPolicy(Policy):
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """The model as this role's, with no gradient and no dropout."""
-        training = self.model.training
+        training = self.model.training  # changing the mode visits every module, so it is left alone if it can be
         try:
-            with torch.no_grad(), self._activate():
+            if training:
                 self.model.eval()
+            with torch.no_grad(), self._activate():
                 yield
         finally:
-            self.model.train(training)
+            if training:
+                self.model.train()
 
     def mean_logprobs(self, views: Sequence[Messages], replies: Sequence[tuple[int, ...]]) -> np.ndarray:
         """The mean token log-probability of each reply after its view. NaN where they overflow the context."""

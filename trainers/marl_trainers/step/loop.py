@@ -94,6 +94,7 @@ class RLLoop(TRLBridge):
         return loss * ranks.count()  # the trainer logs the mean over processes
 
     def _collect(self, number: int) -> list[Example]:
+        self.model.eval()
         rollout = self._source.collect(number)
         if ranks.rank() == 0:
             self.record(rollout.metrics)
@@ -145,12 +146,12 @@ class RLLoop(TRLBridge):
 
     def evaluate(self, *_: Any, metric_key_prefix: str = "eval", **__: Any) -> dict[str, float]:
         """Log and return the greedy scores on the validation split, with `metric_key_prefix` before each name."""
+        training = self.model.training
+        self.model.eval()
         metrics = {f"{metric_key_prefix}_{name}": value for name, value in ranks.from_first(self._validate).items()}
         if metrics:
-            training = self.model.training
-            self.model.eval()
             self.log(dict(metrics))
-            self.model.train(training)
+        self.model.train(training)
         self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 

@@ -1,0 +1,90 @@
+"""A copy of a model's linear layers in the form that decodes fastest."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from peft.tuners import lora
+
+from marl_agents.local.attention import one_by_one
+from marl_agents.local.switches import turned_off
+
+
+class PackedWeights:
+    """Runs a model's linear layers in `dtype`, as its weights and its active adapter were at their first use.
+
+    A decoding step has few rows, so it costs more to start an operation, or to cast or lay out a weight, than to do
+    the arithmetic. So layers that read one input become one matrix, with their adapters and their norm merged in.
+    """
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        self._dtype = dtype
+        self._fused: dict[tuple[Any, ...], _Fused | None] = {}
+
+    @staticmethod
+    def size(model: Any, dtype: torch.dtype, room: int) -> int:
+        """The bytes of a copy of `model`, or 0 if it should have none, or one would take more than `room`."""
+        size = model.num_parameters() * dtype.itemsize
+        wanted = model.device.type in ("cpu", "cuda") and not getattr(model, "is_quantized", False)
+        return size if wanted and size <= room and "packed_weights" not in turned_off(model) else 0
+
+    def project(self, inputs: torch.Tensor, linears: tuple[Any, ...], norm: Any = None) -> Sequence[torch.Tensor]:
+        """What `one_by_one` returns."""
+        if linears not in self._fused:
+            plain = all(map(_is_mergeable, linears)) and (norm is None or type(norm).__name__.endswith("RMSNorm"))
+            self._fused[linears] = _Fused(linears, norm, self._dtype) if plain else None
+        fused = self._fused[linears]
+        return one_by_one(inputs, linears, norm) if fused is None else fused(inputs)
+
+
+class _Fused:
+    """Some linear layers side by side, after an RMS norm or none."""
+
+    def __init__(self, linears: Sequence[Any], norm: Any, dtype: torch.dtype) -> None:
+        self._sizes = [linear.out_features for linear in linears]
+        weight, width = torch.cat([_merged_weight(linear) for linear in linears]), linears[0].in_features
+        self._floor = None
+        if norm is not None:  # x / sqrt(mean(x^2) + epsilon) = sqrt(width) x / hypot(|x|, sqrt(width epsilon))
+            weight = weight.float().mul_(norm.weight.float() * width**0.5)
+            self._floor = weight.new_tensor((width * norm.variance_epsilon) ** 0.5)
+        self._dtype, self._weight = dtype, weight.to(dtype)
+        biases = [linear.bias for linear in linears]
+        self._bias = None if biases[0] is None else torch.cat(biases).to(dtype)
+        if weight.is_cpu and dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported():
+            self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, 16)
+
+    def __call__(self, inputs: torch.Tensor) -> Sequence[torch.Tensor]:
+        if self._floor is not None:
+            length = torch.linalg.vector_norm(inputs, dim=-1, keepdim=True, dtype=torch.float32)
+            inputs = inputs / torch.hypot(length, self._floor)
+        if inputs.dtype != self._dtype:
+            inputs = inputs.to(self._dtype)
+        if self._weight.is_mkldnn:
+            outputs = torch.ops.mkldnn._linear_pointwise.default(inputs, self._weight, self._bias, "none", [], "")
+        else:
+            outputs = torch.nn.functional.linear(inputs, self._weight, self._bias)
+        return [outputs] if len(self._sizes) == 1 else outputs.split_with_sizes(self._sizes, -1)
+
+
+def _adapters(linear: Any) -> list[str]:
+    """The LoRA adapters that add to a layer's output now."""
+    if type(linear) is not lora.Linear or linear.disable_adapters:
+        return []
+    return [name for name in linear.active_adapters if name in linear.lora_A]
+
+
+def _is_mergeable(linear: Any) -> bool:
+    """Whether a layer is a plain one, or plain LoRA on one. Variants such as DoRA are not sums of matrices."""
+    if type(linear) is not lora.Linear:
+        return type(linear) is torch.nn.Linear
+    special = any(name in linear.lora_variant or linear.lora_bias[name] for name in _adapters(linear))
+    return type(linear.base_layer) is torch.nn.Linear and not linear.merged and not special
+
+
+def _merged_weight(linear: Any) -> torch.Tensor:
+    weight = linear.weight
+    for name in _adapters(linear):
+        down, up = linear.lora_A[name].weight.float(), linear.lora_B[name].weight.float()
+        with torch.autocast(weight.device.type, enabled=False):
+            weight = torch.addmm(weight.float(), up, down, alpha=linear.scaling[name])
+    return weight
