@@ -1,6 +1,5 @@
 """The tables of the standard benchmark, as Markdown. Verdicts are those of `marl report` on the same cells."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -61,21 +60,22 @@ def _method_rows(comparison: Comparison, methods: Sequence[str], tasks: Sequence
         seeds = [(row.difference or row.score).n for rows in by_task for row in rows if row]
         if seeds:
             entries = [
-                "<br>".join(_entry(comparison, row) for row in rows) if any(rows) else MISSING for rows in by_task
+                "<br>".join(_entry(comparison, row) if row else MISSING for row in rows) if any(rows) else MISSING
+                for rows in by_task
             ]
             yield [f"`{method}`", *entries, " to ".join(map(str, sorted({min(seeds), max(seeds)})))]
 
 
-def _entry(comparison: Comparison, row: Row | None) -> str:
-    is_baseline = row is not None and row.method == comparison.baseline
-    shown = row and (row.score if is_baseline else row.difference)
-    if row is None or shown is None:
+def _entry(comparison: Comparison, row: Row) -> str:
+    is_baseline = row.method == comparison.baseline
+    shown = row.score if is_baseline else row.difference
+    if shown is None:
         return MISSING
-    half_width = max(shown.high - shown.mean, shown.mean - shown.low)
-    spread = f"± {100 * half_width:.1f}" if shown.n > 1 and math.isfinite(half_width) else ""
-    words = " ".join(
-        filter(None, [Rate(shown.mean, signed=not is_baseline).number, spread, MARKS.get(row.verdict or "")])
-    )
+    words = Rate(shown.mean, signed=not is_baseline).number
+    if shown.n > 1:
+        words += f" ± {100 * max(shown.high - shown.mean, shown.mean - shown.low):.1f}"
+    if row.verdict:
+        words += f" {MARKS[row.verdict]}"
     return f"**{words}**" if row.verdict in _DIFFERENT else words
 
 

@@ -52,8 +52,8 @@ class Claim(BaseModel, frozen=True, extra="forbid"):
         seeds = sorted(ours.keys() & theirs.keys())
         if len(seeds) < 2:
             return None
-        values = ([side[seed].value for seed in seeds] for side in (ours, theirs))
-        return Contest(*values, is_paired=True, tasks=ours[seeds[0]].tasks).difference()  # type: ignore[misc]
+        our_values, their_values = ([side[seed].value for seed in seeds] for side in (ours, theirs))
+        return Contest(our_values, their_values, is_paired=True, tasks=ours[seeds[0]].tasks).difference()
 
     def _readings(self, runs: Sequence[Cell], method: str | None) -> dict[int, Reading]:
         """By seed. With no `method`, they are those of the claim's own method before RL."""

@@ -453,7 +453,7 @@ def test_a_user_runs_only_their_own_cells_beside_the_shipped_ones(shipping, firs
     assert [path.name for path in Path("out/runs/vowels").iterdir()] == ["centred"]
     ours, theirs = verdicts([Path("out")]), verdicts([first_run])
     assert sorted(map(str, ours["verdicts"])) == sorted(map(str, theirs["verdicts"]))
-    assert "2 cells of branching, grpo came with the package" in ours["cautions"][-1]
+    assert "supplied 2 of the 3 cells, for branching, grpo." in ours["cautions"][-1]
 
     bench("--algo", "branching", recipe="tiny")
     assert origins() == {"centred": "here", "grpo": "shipped", "branching": "here"}

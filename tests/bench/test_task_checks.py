@@ -7,6 +7,8 @@ import pytest
 from marl_bench.audits import fitness
 from marl_bench.cells import read_audits, save
 from marl_bench.cli import app
+from marl_bench.runner.recipe import read_recipe
+from marl_bench.runner.stored import with_inputs
 from marl_envs import UsageError, make
 from sample_results import cell
 
@@ -126,9 +128,10 @@ def test_the_best_rl_method_must_be_better_than_both_imitators(raft, result):
 
 
 def test_a_folders_cells_are_checked_and_the_audit_is_stored(capsys):
-    revised = [replace(each, revision=2) for each in seeds("grpo", near(0.6), "flawed")]
+    requests = {job.environment: with_inputs(job).request for job in read_recipe("picks.yaml").jobs()}
+    revised = seeds("grpo", near(0.6), "flawed", revision=2)
     for each in [*seeds("grpo", [0.6] * 10), *seeds("sft", near(0.3)), *seeds("raft", near(0.3)), *revised]:
-        save(each, each.place(Path("out")))
+        save(replace(each, request=requests[each.environment]), each.place(Path("out")))
     checks, found = audit(capsys, "out", "--out", "out")
     assert checks["sound", "room"]["finding"] == "On 10 of 10 seeds: from 20.0% to 60.0%, where the expert has 100.0%."
     assert (checks["sound", "imitation"]["result"], checks["flawed", "room"]["result"]) == ("passed", "not run")

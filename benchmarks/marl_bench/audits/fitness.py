@@ -64,8 +64,8 @@ def leaves_room(runs: Sequence[Cell], evaluation_set: str, expert: float) -> Che
     if not rows:
         return Check("not run", f"The expert has {_points(expert)}%, and the baseline has no cell.")
     good = sum(row["holds"] for row in rows)
-    start, final = (_points(fmean(row[name] for row in rows)) for name in ("start", "final"))
-    finding = f"On {good} of {len(rows)} seeds: from {start}% to {final}%, where the expert has {_points(expert)}%."
+    before, after = (_points(fmean(row[name] for row in rows)) for name in ("start", "final"))
+    finding = f"On {good} of {len(rows)} seeds: from {before}% to {after}%, where the expert has {_points(expert)}%."
     if len(rows) - good > SPARE_SEEDS * max(1, len(rows) / SEEDS):
         return Check("failed", finding, rows)
     return Check("passed" if good >= SEEDS - SPARE_SEEDS else "undecided", finding, rows)

@@ -28,8 +28,8 @@ def cautions(cells: Sequence[Cell], comparison: Comparison) -> list[str]:
         found.append(f"{name} was played under different rules or on different data, which are never compared.")
     if shipped := [cell.method for cell in cells if cell.shipped]:
         found.append(
-            f"{len(shipped):,} cells of {', '.join(dict.fromkeys(shipped))} came with the package and were not run "
-            "here. Their seeds' warm starts scored alike here, but may not have had the same weights."
+            f"The package supplied {len(shipped):,} of the {len(cells):,} cells, for {', '.join(sorted({*shipped}))}. "
+            "Their seeds' warm starts scored alike here, but may not have had the same weights."
         )
     return list(dict.fromkeys(found))
 

@@ -137,7 +137,7 @@ def _spare(agenda: Agenda, offered: shipped.Offer, redo: bool) -> bool:
     agenda.spared.append(job)
     if start := _add_start(agenda.steps, job, folder):
         function = partial(shipped.run_unless_comparable, offered=offered, redo=redo)
-        agenda.steps.append(Step("cell", str(job), function, folder, job, start))
+        agenda.steps.append(Step("cell", f"{job} (shipped if comparable)", function, folder, job, start))
     return True
 
 

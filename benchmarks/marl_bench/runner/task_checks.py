@@ -12,7 +12,8 @@ from marl_bench.audits import fitness
 from marl_bench.audits.fitness import Check
 from marl_bench.cells import Audit, Cell
 from marl_bench.runner.recipe import Job, Recipe
-from marl_bench.runner.training import for_trainer, make_env
+from marl_bench.runner.stored import with_inputs
+from marl_bench.runner.training import for_trainer
 from marl_envs import UsageError
 from marl_envs.data.holdout import hold_out
 from marl_trainers.folder import RunFolder
@@ -59,8 +60,14 @@ def audit_recipe(
         An audit whose table `CHECKS` has a row for each environment and check.
     """
     jobs = [recipe.job(environment, recipe.baseline, recipe.first_seed) for environment in recipe.environments]
-    revisions = {job.environment: make_env(job.request["env"], job.request).game.revision for job in jobs}
-    current = [cell for cell in stored if cell.final and revisions.get(cell.environment) == cell.revision]
+    editions = {
+        job.environment: (job.request["revision"], job.request["data_digest"]) for job in map(with_inputs, jobs)
+    }
+    current = [
+        cell
+        for cell in stored
+        if cell.final and editions.get(cell.environment) == (cell.revision, cell.request.get("data_digest"))
+    ]
     validation = validation or (bool(current) and all("validation" in cell.final for cell in current))
     usable = [cell for cell in current if ("validation" in cell.final) == validation]
     tables: dict[str, list[dict[str, Any]]] = defaultdict(list)
@@ -74,7 +81,9 @@ def audit_recipe(
             advance(1)
     notes = list(_NOTES)
     if len(usable) < len(stored):
-        notes.append(f"{len(stored) - len(usable)} cells of other environments, revisions or splits are left out.")
+        notes.append(
+            f"{len(stored) - len(usable)} cells of other environments, revisions, data or splits are left out."
+        )
     request = {"recipe": name, "split": "validation" if validation else "test"}
     return Audit(kind="recipe", title=f"The tasks of {name}", tables=dict(tables), notes=notes, request=request)
 
