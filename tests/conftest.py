@@ -7,6 +7,7 @@ from hypothesis import settings
 
 import marl_envs
 
+gc.set_threshold(50_000)  # by default it runs after every 700 new objects
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # some tests build TRL's own trainer
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")

@@ -2,10 +2,11 @@ import re
 import runpy
 
 import pytest
+from transformers import AutoTokenizer
 
-import marl_envs
+import marl_envs.data.tasks
 from marl_agents import evaluate, load_policies
-from support import ROOT, finish
+from support import ROOT, SMOL, finish, small_model
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = {
@@ -38,6 +39,12 @@ def test_the_example_does_what_its_page_says(name, tmp_path, monkeypatch):
     code = EXAMPLES[name] + (f"\nassert {OUTCOMES[name]}\n" if name in OUTCOMES else "")
     assert re.search(r"^ *assert ", code, re.MULTILINE), "give the example an assert, or a row in OUTCOMES"
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("marl_trainers.models.teacher.SAMPLE_EPISODES", 256)
+    if SMOL in code:  # a folder of that name stands in for the hub's, with its tokenizer and a far smaller model
+        tokenizer = AutoTokenizer.from_pretrained(SMOL)
+        small_model(tokenizer, max_position_embeddings=8192).save_pretrained(SMOL)
+        tokenizer.save_pretrained(SMOL)
+        monkeypatch.setitem(marl_envs.data.tasks._SIZES, "train", 16)  # TRL's data set has a row for every task
     (script := tmp_path / "example.py").write_text(code, encoding="utf-8")
     runpy.run_path(str(script))
 

@@ -71,6 +71,7 @@ def test_search_works_from_disk_and_finds_short_words(site, tab, word, page):
 @pytest.mark.slow
 def test_no_table_or_formula_is_cut_off_on_a_laptop_and_no_page_on_a_phone(site, tab):
     cut_off = []
+    tab.route("**/search_index.js", lambda route: route.abort())  # or every page would index the whole manual
     for page in pages(site):
         tab.set_viewport_size({"width": 1280, "height": 900})
         tab.goto(page.as_uri())

@@ -69,7 +69,8 @@ class AdapterServer:
             del self.loaded[body["lora_name"]]
             return 200, "Success"
         if path == "/v1/completions" and body["model"] in self.loaded:
-            self.model.set_adapter(self.loaded[body["model"]])
+            if self.model.active_adapter != self.loaded[body["model"]]:
+                self.model.set_adapter(self.loaded[body["model"]])
             return self.tamper({"choices": [complete(self.model, body, self.raw, self.noise)]})
         return 404, {"detail": "Not Found"}
 

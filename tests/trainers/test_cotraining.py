@@ -15,6 +15,7 @@ import torch
 from safetensors.torch import load_file
 
 from marl_agents import Group
+from marl_bench.cli import main
 from marl_envs import UsageError
 from marl_trainers.algorithm import find_algorithm
 from marl_trainers.cotraining.mailbox import Batch, Mailbox
@@ -86,23 +87,27 @@ def test_ray_settings_and_branching_do_not_go_with_the_wrong_schedule(build):
         replace(find_algorithm("mrlx"), sampler=node_wise)
 
 
+def arguments(folder, *flags):
+    settings = "warm_start_steps=25 warm_start_batch_size=8 per_device_train_batch_size=32 eval_episodes=0 save_steps=2"
+    command = ["train", OWN_GAME, "--algo", "mrlx", "--out", str(folder)]
+    return [*command, *(f"--set={each}" for each in settings.split()), *flags]
+
+
 class Run:
     """`marl train --algo mrlx` in a process of its own."""
 
     def __init__(self, folder, *flags):
-        settings = "warm_start_steps=25 warm_start_batch_size=8 per_device_train_batch_size=32 eval_episodes=0"
         self.folder, self.seen = folder, set()
-        command = [sys.executable, "-m", "marl_bench", "train", OWN_GAME, "--algo", "mrlx", "--out", str(folder)]
-        command += [part for each in (*settings.split(), "save_steps=2") for part in ("--set", each)]
+        command = [sys.executable, "-m", "marl_bench", *arguments(folder, *flags)]
         self._errors = (folder.parent / "errors").open("w+", encoding="utf-8")
-        self.process = psutil.Popen([*command, *flags], stdout=subprocess.DEVNULL, stderr=self._errors)
+        self.process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=self._errors)
 
     def until(self, condition):
         deadline = time.monotonic() + 400
         while not condition():
             assert time.monotonic() < deadline and self.process.poll() is None, self.ending()
+            time.sleep(0.25)
             self.seen |= set(self.process.children(recursive=True))
-            time.sleep(0.1)
 
     def ending(self, patience=0):
         if psutil.wait_procs([self.process], patience)[1]:
@@ -164,9 +169,10 @@ def test_a_run_outlives_the_death_of_either_actor_on_its_own_ray_and_on_two_node
         run = Run(folder, *joined)
         kill(run, "guesser", len(run.rows("scout")) + 3)
         steps = max(len(run.rows("guesser")), int(run.rows("scout")[-1]["queue/rollout"])) + 8
-        run = Run(folder, *joined, "--steps", str(steps))
-        status, errors = run.ending(400)
-    assert status == 0, errors
+        monkeypatch.setattr(sys, "argv", ["marl", *arguments(folder, *joined, "--steps", str(steps))])
+        with pytest.raises(SystemExit) as ending:
+            main()  # in this process, which has imported torch already
+    assert not ending.value.code
     nodes = {json.loads(path.read_bytes())["node"] for path in folder.glob("roles/*/actor.json")}
     assert len(nodes) == 2 and json.loads((folder / "result.json").read_bytes())["steps"] == steps
 

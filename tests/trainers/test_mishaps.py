@@ -1,6 +1,7 @@
 """Outages, second writers, damage and full disks lose no result, and falsify none."""
 
 import errno
+import functools
 import itertools
 import os
 import shutil
@@ -34,6 +35,12 @@ class Server(Policy):
         return [Reply("status 503", "fault") if self.down(number) else Reply("a") for number in numbers]
 
 
+@pytest.fixture
+def build(build):
+    """With short moves, since what these tests look at is not the play."""
+    return functools.partial(build, max_completion_length=2)
+
+
 def same(first, second):
     return all(map(torch.equal, first.model.parameters(), second.model.parameters()))
 
@@ -50,11 +57,13 @@ def test_an_outage_at_any_stage_ends_in_the_undisturbed_result(build):
 
     calm = run(server := Server())
     calm.train()
-    for share in (0.05, 0.3, 0.98):  # the first validation, a step, and the final scores
+    # The first validation, a step and the final scores, each with whether the start and the last checkpoint come first.
+    for share, reached in {0.05: (False, False), 0.3: (True, False), 0.98: (True, True)}.items():
         broken = run(Server(lambda number, share=share: number > share * server.calls))
         with pytest.raises(UsageError, match=r"status 503.*unfinished"):
             broken.train()
-        assert RunFolder(broken.args.output_dir).read_result() is None
+        folder = RunFolder(broken.args.output_dir)
+        assert folder.read_result() is None and (folder.start.exists(), folder.checkpoint(2).exists()) == reached
         resumed = run(Server(), output_dir=broken.args.output_dir)
         resumed.train(True)
         assert same(resumed, calm) and resumed.result["final"] == calm.result["final"]
@@ -84,6 +93,7 @@ def test_a_second_writer_is_refused_or_waits(build):
 def test_a_damaged_checkpoint_is_named_and_the_one_before_it_used(build, caplog, tmp_path):
     whole, stopped = build(max_steps=3, memory=True), build(save_steps=1, memory=True)
     whole.train(), stopped.train()
+    assert not same(whole, stopped)
     for number, (name, damage) in enumerate(
         [
             ("optimizer.pt", Path.unlink),

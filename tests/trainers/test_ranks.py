@@ -1,5 +1,7 @@
 """Two gloo processes train every case, in one launch of this file. One process then trains on the same episodes."""
 
+import copy
+import functools
 import gc
 import json
 import os
@@ -118,6 +120,11 @@ class Gradients(TrainerCallback):
         self.steps.append([None if parameter.grad is None else whole(parameter.grad) for parameter in parameters])
 
 
+@functools.cache
+def loaded(folder):
+    return AutoModelForCausalLM.from_pretrained(folder / "model"), AutoTokenizer.from_pretrained(folder / "model")
+
+
 def train(folder, out, *, algorithm="grpo", tasks=None, replay=None, resume=False, **settings):
     """`tasks` is the kind of task that each process gets. `replay` stands in for the rollouts."""
     defaults = {
@@ -146,10 +153,9 @@ def train(folder, out, *, algorithm="grpo", tasks=None, replay=None, resume=Fals
         mock.patch.object(Experience, "_play", play),
         mock.patch.object(Team, "save", autospec=True, side_effect=Team.save) as saves,
     ):
-        tokenizer = AutoTokenizer.from_pretrained(folder / "model")
-        model = AutoModelForCausalLM.from_pretrained(folder / "model")
+        model, tokenizer = loaded(folder)
         trainer = MultiAgentGRPOTrainer(
-            model, Uneven, algorithm, args, processing_class=tokenizer, callbacks=[gradients]
+            copy.deepcopy(model), Uneven, algorithm, args, processing_class=tokenizer, callbacks=[gradients]
         )
         trainer.train(resume)
     moments = [state["exp_avg"] for state in trainer.optimizer.state.values() if "exp_avg" in state]
@@ -175,7 +181,7 @@ def work(folder):
         found[f"{name}, stopped"] = train(folder, f"{name}, resumed", max_steps=1, **settings)
         found[f"{name}, resumed"] = train(folder, f"{name}, resumed", resume=True, **settings)
         found[name] = train(folder, name, **settings)
-    tokenizer = AutoTokenizer.from_pretrained(folder / "model")
+    _, tokenizer = loaded(folder)
     engine = AdapterServer(tokenizer, num_hidden_layers=1)
     with serving(engine) as url:
         settings = SMALL | {"per_device_train_batch_size": 3, "rollout_server": ranks.gathered(url)[0]}
