@@ -14,14 +14,15 @@ RL beats the warm start alone: {environment: math, method: grpo}
 1/T lowers the reasoner's influence (nats):
   {environment: math, method: with-1-over-t, rival: without-1-over-t, measure: "late:reasoner/influence", says: lower}
 Dr. MAMR beats ReMA: {environment: math, method: dr_mamr, rival: rema}
-Dr. MAMR beats solo GRPO: {environment: math, method: dr_mamr, rival: solo}
+Dr. MAMR beats solo GRPO: {environment: research, method: dr_mamr, rival: solo}
 Dropping 1/T helps: {environment: math, method: dr_mamr, rival: no-debias}
 Influence helps: {environment: math, method: dr_mamr, rival: no-influence}
 The restart reward helps: {environment: math, method: dr_mamr, rival: no-restart}
 A similarity threshold of 0.8 changes little: {environment: math, method: dr_mamr, rival: threshold-0.8, says: same}
 A similarity threshold of 0.95 changes little: {environment: math, method: dr_mamr, rival: threshold-0.95, says: same}
-Top-K beats updating all: {environment: team, method: top-k, rival: all-nodes}
-Memory helps: {environment: team, method: top-k, rival: no-memory}
+Top-K beats updating all, with K = 1: {environment: team, method: top-1, rival: joyagents}
+Top-K beats updating all, with K = 2: {environment: team, method: top-2, rival: joyagents}
+Memory helps: {environment: team, method: memory, rival: joyagents}
 Co-training beats a frozen patient: {environment: doctor, method: mrlx, rival: frozen-patient}
 Co-training beats a frozen browser: {environment: research, method: mrlx, rival: frozen-browser}
 The research team beats a solo agent: {environment: research, method: grpo, rival: solo}

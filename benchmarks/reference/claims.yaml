@@ -1,65 +1,51 @@
-# The cells behind docs/claims.md. Run it from the repository's root, into the folder of `marl bench nano` to share cells.
-seeds: 5
+# The further cells behind docs/claims.md. Run it from the repository's root, into the folder of `marl bench core`,
+# whose settings it repeats and whose warm starts it then shares.
+seeds: 10
+first_seed: 100
 model: nano
 level: 0
-eval_episodes: 300
-eval_samples: 4
+warm_start_batch_size: 32
 per_device_train_batch_size: 256
+eval_episodes: 400
+eval_steps: 0.2
+eval_samples: 0
+save_strategy: "no"
 
 environments:
-  # At the budget of `nano`, most methods reach the ceiling on math. This one ends while grpo's validation still rises.
-  math-short: &short
-    env: math_hier-v0
-    max_generated_tokens: 12000
-    per_device_train_batch_size: 64
-    learning_rate: 1e-4
-    eval_steps: 1
-    warm_start_recall: 0.25
-    methods: [
-      grpo, solo, rema, dr_mamr, with-1-over-t, without-1-over-t, no-debias, no-influence, no-restart, threshold-0.8,
-      threshold-0.95,
-    ]
-  math-even:
-    <<: *short
-    env: benchmarks/reference/even_teacher.py:EvenTeacher
-    warm_start_recall: 0
-    eval_samples: 0
-    eval_strategy: "no"
-    methods: [with-1-over-t, without-1-over-t]
-  math-half: # one step of joyagents would spend the short budget
-    env: math_hier-v0
-    max_generated_tokens: 50000
-    warm_start_recall: 0.25
-    eval_samples: 0
-    eval_strategy: "no"
-    methods: [top-k, all-nodes, no-memory]
   math:
+    <<: &core {env_arg: {variant: core}, warm_start_steps: 200}
     env: math_hier-v0
-    max_generated_tokens: 100000
-    warm_start_recall: 0.25
-    methods: [grpo]
+    max_generated_tokens: 28000
+    learning_rate: 1e-4
+    methods: [with-1-over-t, without-1-over-t, no-debias, no-influence, no-restart, threshold-0.8, threshold-0.95]
   doctor:
+    <<: *core
     env: doctor_patient-v0
-    max_generated_tokens: 40000
+    max_generated_tokens: 29000
+    learning_rate: 2e-4
+    warm_start_steps: 320
     methods: [mrlx, frozen-patient]
   research:
+    <<: *core
     env: deep_research-v0
-    max_generated_tokens: 200000
-    per_device_train_batch_size: 128
-    methods: [grpo, solo, mrlx, frozen-browser]
-  withheld-tool: # the default steps, and on average the default batch
+    max_generated_tokens: 56000
+    learning_rate: 1.5e-4
+    methods: [solo, mrlx, frozen-browser]
+  team:
+    <<: *core
+    env: assistant_team-v0
+    max_generated_tokens: 32000
+    learning_rate: 2e-4
+    methods: [top-1, top-2, memory]
+  withheld-tool:
     env: benchmarks/reference/withheld_tool.py:WithheldTool
-    steps: 20
-    per_device_train_batch_size: 384
-    eval_samples: 0
+    warm_start_batch_size: 16
+    steps: 10
+    eval_episodes: 200
     eval_strategy: "no"
     methods: [withholding]
 
 methods:
-  grpo:
-  rema:
-  dr_mamr:
-  solo: {algo: grpo, solo: true, warm_start_recall: 0}
   # ReMA with and without its 1/T, measuring influence but not paying for it
   with-1-over-t: {algo: dr_mamr, debias: false, influence_weight: 0, restart: false}
   without-1-over-t: {algo: dr_mamr, influence_weight: 0, restart: false}
@@ -68,11 +54,13 @@ methods:
   no-restart: {algo: dr_mamr, restart: false}
   threshold-0.8: {algo: dr_mamr, similarity_threshold: 0.8}
   threshold-0.95: {algo: dr_mamr, similarity_threshold: 0.95}
-  # joyagents with its memory and no length cost, so that each comparison has one difference
-  top-k: &joyagents {algo: joyagents, per_device_train_batch_size: 120, efficiency_weight: 0, memory: true}
-  all-nodes: {<<: *joyagents, algorithm_kwargs: {top_groups: null}}
-  no-memory: {<<: *joyagents, memory: false}
-  withholding: {algo: benchmarks/reference/withheld_tool.py:withholding}
-  mrlx: {warm_start_recall: 0}
-  frozen-patient: {algo: grpo, policy: {patient: frozen}, weights: separate, epsilon_high: 0.28, warm_start_recall: 0}
+  # The team's episodes have four nodes, so core's joyagents, with K = 5, trains them all.
+  top-1: {algo: joyagents, per_device_train_batch_size: 120, top_groups: 1}
+  top-2: {algo: joyagents, per_device_train_batch_size: 120, top_groups: 2}
+  memory: {algo: joyagents, per_device_train_batch_size: 120, memory: true}
+  solo: {algo: grpo, solo: true}
+  mrlx:
+  # mrlx without the partner's learning
+  frozen-patient: {algo: grpo, policy: {patient: frozen}, weights: separate, epsilon_high: 0.28}
   frozen-browser: {algo: grpo, policy: {browser: frozen}, weights: separate, epsilon_high: 0.28}
+  withholding: {algo: benchmarks/reference/withheld_tool.py:withholding}

@@ -6,7 +6,7 @@ import pytest
 
 from marl_envs import UsageError, check_env, make
 from marl_envs.assistant_team import core_task as team
-from marl_envs.core.variants import named, skills
+from marl_envs.core.variants import DAYS, attends, named, skills
 from marl_envs.deep_research import core_task as research
 from marl_envs.doctor_patient import core_task as doctor
 from marl_envs.math_hier import core_task as math
@@ -65,10 +65,10 @@ def test_held_out_questions_have_new_sentences_of_known_words(id):
 @pytest.mark.parametrize("id", IDS)
 def test_every_trained_role_is_needed(id):
     env = core(id)
-    expert = success_rate(env, "expert")
+    expert = success_rate(env, "expert", 800)
     for role in set(env.roles) - set(env.game.supporting):
         for player in ("idle", "relay"):
-            assert success_rate(env, "expert", **{role: player}) <= expert - 0.2, (role, player)
+            assert success_rate(env, "expert", 800, **{role: player}) <= expert - 0.2, (role, player)
 
 
 def test_a_move_names_one_choice_or_none():
@@ -78,6 +78,12 @@ def test_a_move_names_one_choice_or_none():
 
 def test_skills_are_evenly_spread():
     assert sorted(skills("abc", 0.2, 0.4).values()) == pytest.approx([0.2, 0.3, 0.4])
+
+
+def test_a_detail_sways_the_teachers_odds_from_a_third_to_three_times():
+    rng = Random(0)
+    chances = [sum(attends(0.25, day, DAYS, rng) for _ in range(4000)) / 4000 for day in DAYS[::3]]
+    assert chances == pytest.approx([0.1, 0.25, 0.5], abs=0.025)
 
 
 def test_on_math_each_longer_way_is_right_more_often():

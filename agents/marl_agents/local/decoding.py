@@ -43,7 +43,7 @@ class Draft:
 
 
 def cache_bytes(device: torch.device) -> int:
-    """How much one role's cache and packed weights may take: half of what a GPU has free, or a fixed amount elsewhere."""
+    """For one role's cache and packed weights: half of what a GPU has free, or a fixed amount elsewhere."""
     if device.type != "cuda":
         return _CACHE_BYTES
     free, _ = torch.cuda.mem_get_info(device)

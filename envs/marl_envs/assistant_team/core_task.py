@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from marl_envs.core.moves import Move
 from marl_envs.core.state import State, role_of
-from marl_envs.core.variants import CoreGame, named, skills
+from marl_envs.core.variants import DAYS, CoreGame, attends, named, skills
 from marl_envs.data.tasks import Task
 
 MASTER = "master_0"
@@ -36,12 +36,13 @@ READS_RECORD = skills([record for remedies in REMEDIES.values() for record in re
 class TicketTask(Task):
     subject: str
     visit: str
+    day: str
     records: tuple[str, ...]
     """What each specialist alone can see, in the order of `REMEDIES`."""
 
     @property
     def content(self) -> str:
-        return " ".join((self.subject, self.visit, *self.records))
+        return " ".join((self.subject, self.visit, self.day, *self.records))
 
     def record(self, role: str) -> str:
         return self.records[list(REMEDIES).index(role)]
@@ -85,14 +86,17 @@ class CoreTeam(CoreGame[TicketTask]):
         visit = next(page for page, role in VISITS.items() if role == owner)
         records = {role: rng.choice(list(remedies)) for role, remedies in REMEDIES.items()}
         answer = REMEDIES[owner][records[owner]]
-        task = TicketTask(question="", answer=answer, subject=subject, visit=visit, records=tuple(records.values()))
+        task = TicketTask(
+            question="", answer=answer, subject=subject, visit=visit, day=rng.choice(DAYS), records=(*records.values(),)
+        )
         return self.worded(task, rng, subject=subject)
 
     def start(self, state: State[TicketTask]) -> State[TicketTask]:
         task = state.task
-        state = state.tell(MASTER, task.question, sender="task").tell(MASTER, task.visit, sender="visited")
+        state = state.tell(MASTER, f"{task.day}: {task.question}", sender="task")
+        state = state.tell(MASTER, task.visit, sender="visited")
         for agent in self.agents[1:]:
-            state = state.tell(agent, task.record(role_of(agent)), sender="record")
+            state = state.tell(agent, f"{task.day}: {task.record(role_of(agent))}", sender="record")
         return state.with_data(()).pass_to(self.agents[1])
 
     def apply(self, state: State[TicketTask], move: Move) -> State[TicketTask]:
@@ -126,4 +130,4 @@ class CoreTeam(CoreGame[TicketTask]):
             right, habit, skill = VISITS[task.visit], SUBJECTS[task.subject][0], READS_VISIT[task.subject]
         else:
             right, habit, skill = REMEDIES[role][task.record(role)], choices[0], READS_RECORD[task.record(role)]
-        return right if name == "expert" or rng.random() < skill else habit
+        return right if name == "expert" or attends(skill, task.day, DAYS, rng) else habit

@@ -12,6 +12,9 @@ from marl_envs.data.tasks import HELD_OUT, split_of
 from marl_envs.errors import unknown
 
 CORE = "core"
+DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_SWAY = 3.0
+"""The first of the details divides the teacher's odds by this, and the last multiplies them."""
 _WORD = re.compile(r"\w+")
 
 
@@ -63,11 +66,18 @@ def named(text: str | None, choices: Collection[str]) -> str | None:
 
 
 def skills(cues: Sequence[str], lowest: float, highest: float) -> dict[str, float]:
-    """By cue, the chance that the teacher acts on it and not from habit. The chances are evenly spread.
-
-    With one chance for all cues, a student's greedy play would turn right on all of them at the same step of RL. Every
-    curve would be a jump, and two methods would differ only in when it came.
-    """
+    """By cue, the chance that the teacher acts on it and not from habit. The chances are evenly spread."""
     step = (highest - lowest) / (len(cues) - 1)
     shuffled = Random(0).sample(list(cues), len(cues))
     return {cue: lowest + place * step for place, cue in enumerate(shuffled)}
+
+
+def attends(skill: float, detail: str, details: Sequence[str], rng: Random) -> bool:
+    """Whether the teacher acts on a cue. Its `skill` is swayed by a `detail` that says nothing about the answer.
+
+    Without this, a student's greedy play would turn right on all tasks with one cue at the same step of RL. Curves
+    would move in large jumps, and chance would decide on which side of one a run ends.
+    """
+    place = details.index(detail) / (len(details) - 1)
+    odds = skill / (1 - skill) * _SWAY ** (2 * place - 1)
+    return rng.random() < odds / (1 + odds)

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 from marl_envs.core.moves import Move, format_answer
 from marl_envs.core.state import State
-from marl_envs.core.variants import CoreGame, named, skills
+from marl_envs.core.variants import CoreGame, attends, named, skills
 from marl_envs.data.tasks import Task
 
 LEAD, BROWSER = "lead_0", "browser_0"
@@ -178,8 +178,9 @@ def _report(name: str, page: Page, topic: str, rng: Random) -> str:
         return rng.choice(str(page).split())
     if name not in ("expert", "noisy"):
         return "nothing"
-    follows = page.status in OUTDATED and (name == "expert" or rng.random() < FOLLOWS_LINK[page.status])
-    return page.link if follows else page.facts[topic]
+    if page.status in OUTDATED and (name == "expert" or attends(FOLLOWS_LINK[page.status], topic, list(VALUES), rng)):
+        return page.link
+    return page.facts[topic]
 
 
 def _direct(name: str, task: LookupTask, search: Search, rng: Random) -> str:
@@ -191,6 +192,6 @@ def _direct(name: str, task: LookupTask, search: Search, rng: Random) -> str:
     source = RELIABLE[task.topic]
     if name == "noisy" and search.calls:
         source = search.source
-    elif name == "noisy" and rng.random() > CHOOSES_WELL[task.topic]:
+    elif name == "noisy" and not attends(CHOOSES_WELL[task.topic], task.trail[0], TOWNS, rng):
         source = SOURCES[(SOURCES.index(source) + 1) % len(SOURCES)]
     return f"{source} {search.report or task.trail[0]} {task.topic}"

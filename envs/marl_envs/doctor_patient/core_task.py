@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 
 from marl_envs.core.moves import Move, format_answer
 from marl_envs.core.state import State
-from marl_envs.core.variants import CoreGame, named, skills
+from marl_envs.core.variants import DAYS, CoreGame, attends, named, skills
 from marl_envs.data.tasks import Task
 
 DOCTOR, PATIENT = "doctor_0", "patient_0"
@@ -48,12 +48,13 @@ PATIENT_HELPS = 0.45
 @dataclass(frozen=True, kw_only=True)
 class VisitTask(Task):
     complaint: str
+    day: str
     facts: tuple[str, ...]
     """The true answer to each question of `REPLIES`."""
 
     @property
     def content(self) -> str:
-        return " ".join((self.complaint, *self.facts))
+        return " ".join((self.complaint, self.day, *self.facts))
 
     def fact(self, question: str) -> str:
         return self.facts[list(REPLIES).index(question)]
@@ -100,11 +101,13 @@ class CoreDoctor(CoreGame[VisitTask]):
         complaint = rng.choice(COMPLAINTS)
         facts = {question: rng.choice(replies) for question, replies in REPLIES.items()}
         diagnosis = _diagnosis(complaint, facts[DECIDING[complaint]])
-        task = VisitTask(question="", answer=diagnosis, complaint=complaint, facts=tuple(facts.values()))
+        day = rng.choice(DAYS)
+        task = VisitTask(question="", answer=diagnosis, complaint=complaint, day=day, facts=tuple(facts.values()))
         return self.worded(task, rng, complaint=complaint)
 
     def start(self, state: State[VisitTask]) -> State[VisitTask]:
-        return state.tell(DOCTOR, state.task.question, sender="patient").with_data(Interview())
+        task = state.task
+        return state.tell(DOCTOR, f"{task.day}: {task.question}", sender="patient").with_data(Interview())
 
     def apply(self, state: State[VisitTask], move: Move) -> State[VisitTask]:
         interview: Interview = state.data
@@ -141,7 +144,7 @@ class CoreDoctor(CoreGame[VisitTask]):
             helps = rng.random() < {"expert": 1, "noisy": PATIENT_HELPS}.get(name, 0)
             return state.data.recalled if helps and state.data.recalled else "unsure"
         if name in ("expert", "noisy"):
-            return _consult(name == "noisy", state.task.complaint, state.data, rng)
+            return _consult(name == "noisy", state.task, state.data, rng)
         if name == "random" and rng.random() < 0.5:
             return rng.choice(list(REPLIES))
         guesses = {"name_everything": " ".join(DIAGNOSES), "random": rng.choice(DIAGNOSES)}
@@ -152,12 +155,13 @@ def _diagnosis(complaint: str, reply: str) -> str:
     return DIAGNOSES[REPLIES[DECIDING[complaint]].index(reply)]
 
 
-def _consult(noisy: bool, complaint: str, interview: Interview, rng: Random) -> str:
+def _consult(noisy: bool, task: VisitTask, interview: Interview, rng: Random) -> str:
     """The expert asks the deciding question until two answers agree. The teacher often never asks it."""
+    complaint = task.complaint
     deciding, asked = DECIDING[complaint], len(interview.answered)
     votes = Counter(reply for question, reply in interview.answered if question == deciding and reply)
     if noisy and not votes:
-        if asked < MAX_QUESTIONS and rng.random() < ASKS_WELL[complaint]:
+        if asked < MAX_QUESTIONS and attends(ASKS_WELL[complaint], task.day, DAYS, rng):
             return deciding
         return HABITS[complaint][asked] if asked < len(HABITS[complaint]) else format_answer(rng.choice(DIAGNOSES))
     settled = max(votes.values(), default=0) > 1

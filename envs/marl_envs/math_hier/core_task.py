@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 from marl_envs.core.moves import Move
 from marl_envs.core.state import State
-from marl_envs.core.variants import CoreGame, named, skills
+from marl_envs.core.variants import CoreGame, attends, named, skills
 from marl_envs.data.tasks import Task
 from marl_envs.math_hier.players import FINISH, META, REASONER, RESTART
 from marl_envs.verifiers.latex import last_box
@@ -163,10 +163,10 @@ def _plan(name: str, task: LegsTask, work: Work, rng: Random) -> str:
         return rng.choice((*LEGS, "check", FINISH))
     left = [animal for animal in task.animals if animal not in work.done]
     if left:
-        step, chance = left[0], GOES_ON if work.done else PLANS[left[0]]
+        step, skill = left[0], GOES_ON if work.done else PLANS[left[0]]
     else:
-        step, chance = "check", CHECKS[task.animals[-1]]
-    if work.checked or (name == "noisy" and rng.random() > chance):
+        step, skill = "check", CHECKS[task.animals[-1]]
+    if work.checked or (name == "noisy" and not attends(skill, task.place, PLACES, rng)):
         return FINISH
     return step
 
