@@ -61,6 +61,7 @@ nav:
       - ecommerce.md
       - toolbench.md
       - assistant_team.md
+      - core.md
   - Algorithms:
       - Overview: algorithms/index.md
       - algorithms/grpo.md

@@ -124,12 +124,12 @@ def test_a_mistyped_claim_is_refused(publish, tmp_path, fields):
         publish.read_claims(path)
 
 
-def test_the_even_teacher_fails_as_often_in_long_episodes_as_in_short():
-    env = marl_envs.make(f"{FOLDER}/even_teacher.py:EvenTeacher", level=0)
-    episodes = evaluate(env, load_policies(env, "noisy"), 900).episodes
-    for long in (False, True):
-        own = [episode.result.success for episode in episodes if (len(episode.turns) > 8) == long]
-        assert len(own) > 250 and sum(own) / len(own) == pytest.approx(0.4, abs=0.07)
+def test_the_claims_cells_have_the_settings_of_the_core_cells_that_they_meet(publish):
+    core, claims = (read_recipe(spec) for spec in publish.RECIPES.values())
+    assert (claims.seeds, claims.first_seed) == (core.seeds, core.first_seed)
+    as_grpo = replace(claims, methods={"grpo": core.methods["grpo"]})
+    for task in core.environments:
+        assert as_grpo.job(task, "grpo", 100).request == core.job(task, "grpo", 100).request
 
 
 def test_rl_never_meets_the_withheld_tool_and_the_withheld_split_always_does():

@@ -221,7 +221,7 @@ def test_labels_say_only_what_is_so(opened, report, tmp_path):
 
 
 def test_the_committed_results_are_small_and_fit_a_phone(opened, tmp_path):
-    report = write_report([ROOT / "benchmarks" / "results" / "nano"], tmp_path / "report.html")
+    report = write_report([ROOT / "benchmarks" / "marl_bench" / "shipped" / "core"], tmp_path / "report.html")
     assert report.stat().st_size < 10_000_000
     with opened(report, width=375) as page:
         first_plot(page)

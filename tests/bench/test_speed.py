@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 
 from marl_agents.local.tree import shared_length
+from marl_bench.runner.recipe import read_recipe
+from marl_bench.runner.stored import with_inputs
 from support import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are using 'rollout_func'", "ignore:`past_key_values` is deprecated")
@@ -51,3 +53,11 @@ def test_the_replies_of_a_group_part_at_once(speed):
     for a, b in zip([first, *others], others, strict=False):
         assert len(tokenizer.decode(a[: shared_length(a, b)]).removeprefix("<think>")) <= 1
     assert workloads.advantages(group).all()
+
+
+def test_a_cells_time_is_split_among_parts_that_all_occur(speed, tmp_path):
+    recipe = tmp_path / "recipe.yaml"
+    settings = "{model: nano, level: 0, steps: 1, warm_start_steps: 2, eval_episodes: 4, per_device_train_batch_size: 8"
+    recipe.write_text(settings + ", beta: 0.1, environments: [doctor_patient-v0], methods: [grpo]}", encoding="utf-8")
+    seconds = speed("cell").measure(with_inputs(next(read_recipe(str(recipe)).jobs())))
+    assert all(value > 0 for value in seconds.values()) and seconds["Of all, scoring"] < seconds["Cell"]
