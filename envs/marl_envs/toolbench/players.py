@@ -42,14 +42,20 @@ def move(name: str, state: State[Query], rng: Random) -> str:
         return _from_gold(noisy, state, done, rng)
     if state.role != "caller":
         return _plan(noisy, task.route, done, state.role == "solo", rng)
-    call, value = _fetch(state.heard(state.agent, "planner")[0], done, noisy and rng.random() < MISREAD)
-    return call or format_answer(value)
+    job = state.heard(state.agent, "planner")[0]
+    call, value = _fetch(job, done, noisy and rng.random() < MISREAD)
+    # A report names the field first. Without that step, `nano` often never learns which of a record's values to copy.
+    return call or format_answer(value if value == _UNKNOWN else f"{_last_word(job)} {value}")
+
+
+def _last_word(text: str) -> str:
+    return text.strip().rpartition(" ")[2]
 
 
 def _plan(noisy: bool, route: Route, done: Sequence[Exchange], solo: bool, rng: Random) -> str:
     """A job is `KIND KEY FIELD`, such as `film 12 studio`, and its result is the next job's key."""
     steps = list(zip(route.kinds, [*route.kinds[1:], route.field], strict=True))
-    reports = {exchange.argument: exchange.result for exchange in done}
+    reports = {exchange.argument: _last_word(exchange.result) for exchange in done}
     value, previous = str(route.start), None
     for kind, field in [(route.kinds[0], "id")] * isinstance(route.start, str) + steps:
         job = f"{kind} {value} {field}"
