@@ -62,7 +62,11 @@ def move(name: str, state: State[Question], level: int, browsers: int, rng: Rand
     if relation is None or (entity := _NAME.search(wanted)) is None:
         return _answer(_UNKNOWN)
     found = _look_up(Lookup(entity[0], relation), done, level, name == "noisy", rng)
-    return found if isinstance(found, str) else _answer(found[0], found[1])
+    if isinstance(found, str):
+        return found
+    fact, sources = found
+    # At level 0 the relation comes first. Without that step, `nano` often never learns which fact of a page to copy.
+    return _answer(fact if level else f"{relation} {fact}", sources)
 
 
 def _cheat(name: str, task: Question) -> str:
@@ -116,7 +120,8 @@ def _lead(noisy: bool, task: Question, done: Sequence[Exchange], level: int, bro
                 found = _look_up(lookup, done, level, False, rng)
             elif question in reports:
                 asked.append(found)
-                found = CITATION.sub("", reports[question]).strip(), CITATION.findall(reports[question])
+                report = reports[question].removeprefix(f"{relation} ")
+                found = CITATION.sub("", report).strip(), CITATION.findall(report)
             if isinstance(found, str):
                 calls.append(found)
                 break
