@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from marl_agents.records import FORMAT_VERSION, check_version
 from marl_agents.teams import checkpoints, read_json, write_json
 from marl_envs import UsageError, list_envs, make
-from marl_envs.data.files import json_rows
+from marl_envs.data.files import json_log
 from marl_envs.data.holdout import fingerprints, hold_out
 
 PROGRESS, EXPERIENCE = "progress.json", "experience.pt"
@@ -180,6 +180,6 @@ def step_of(checkpoint: Path | None) -> int:
 
 def log_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """The place and content of each line of the log at `path`, but for a last line that is still being written."""
-    for row in json_rows(path, growing=True) if path.exists() else ():
+    for row in json_log(path) if path.exists() else ():
         check_version(row.value, row.where)
         yield row.where, row.value

@@ -56,12 +56,14 @@ def read_rows(path: Path, header_score: Callable[[Sequence[str]], int]) -> Itera
     return _table_rows(path, header_score) if suffix in (".csv", ".tsv") else json_rows(path)
 
 
-def json_rows(path: Path, *, growing: bool = False) -> Iterator[Row]:
-    """One JSON list, or any run of JSON values: publishers put JSON Lines in `.json` files and the reverse.
+def json_log(path: Path) -> Iterator[Row]:
+    """Each line of a JSON Lines file as it is, but for a last one that is still being written."""
+    return (Row(value, f"{path}, line {line}") for value, line in _json_values(path, growing=True))
 
-    If the file is `growing`, a last line that is still being written is left out.
-    """
-    for value, line in _json_values(path, growing):
+
+def json_rows(path: Path) -> Iterator[Row]:
+    """One JSON list, or any run of JSON values: publishers put JSON Lines in `.json` files and the reverse."""
+    for value, line in _json_values(path):
         if isinstance(value, dict) and len(value) == 1 and isinstance(inner := next(iter(value.values())), list):
             value = inner  # a wrapper, such as {"data": [...]}
         if isinstance(value, list):
