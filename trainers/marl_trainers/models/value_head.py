@@ -49,19 +49,26 @@ class ModelValueHead:
             groups.append({"params": [p for p in self._copy.parameters() if p.requires_grad], "lr": learning_rate})
         self._parameters = [parameter for group in groups for parameter in group["params"]]
         self._optimiser = torch.optim.Adam(groups)
+        self._predicted: tuple[list[Text], np.ndarray] | None = None
+        """The last prediction, while it holds. A fit is mostly of the views that were just predicted."""
 
     def predict(self, turns: Sequence[Turn], views: Sequence[Messages]) -> np.ndarray:
         """(views,): the value of each of `views`."""
-        values = np.zeros(len(views))
+        texts, values = self._texts(views), np.zeros(len(views))
+        if self._predicted is not None and self._predicted[0] == texts:
+            return self._predicted[1].copy()
         with torch.no_grad():
-            for indices, predicted in self._passes(self._texts(views)):
+            for indices, predicted in self._passes(texts):
                 values[indices] = predicted.cpu().numpy()
+        if self._copy is not None:  # the policy's own trunk may change at any time
+            self._predicted = texts, values.copy()
         return values
 
     def fit(self, turns: Sequence[Turn], views: Sequence[Messages], targets: ArrayLike) -> float:
         """Go once through `views` in minibatches. Returns the mean squared error that they had from their `targets`."""
         wanted = np.asarray(targets, dtype=np.float32)
         error = float(np.mean((self.predict(turns, views) - wanted) ** 2))
+        self._predicted = None
         # Neighbouring views are of one episode, and share a prefix that a pass computes once.
         texts, size = self._texts(views), max(_LEAST_VIEWS, -(-len(views) // _MINIBATCHES))
         firsts = range(0, len(texts), size)
@@ -80,6 +87,7 @@ class ModelValueHead:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Take on a `state` from `state_dict`."""
+        self._predicted = None
         for parameter, saved in zip(self._parameters, state["parameters"], strict=True):
             parameter.data.copy_(saved)
         self._optimiser.load_state_dict(state["optimiser"])
