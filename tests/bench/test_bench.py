@@ -557,10 +557,10 @@ def test_a_grid_for_one_method_alone_is_pointed_out(fresh):
 
 @pytest.mark.parametrize("name", built_in())
 def test_built_in_recipes_plan_with_a_token_budget_for_every_cell(name, tmp_path):
-    jobs = list(read_recipe(name).jobs(["*/*/0"]))
-    assert {str(job) for job in jobs} < {
-        step.name for step in make_agenda(read_recipe(name), tmp_path, ["*/*/0"]).steps
-    }
+    recipe = replace(read_recipe(name), seeds=1, shipped=None)
+    jobs, agenda = list(recipe.jobs()), make_agenda(recipe, tmp_path)
+    left_out = {str(job) for job in jobs} - {step.name for step in agenda.steps}
+    assert left_out == ({"doctor/m_grpo/100", "doctor/magrpo/100"} if name == "core" else set())  # they need a team
     budgets = {(job.environment, job.request["set"]["max_generated_tokens"]) for job in jobs}
     assert len(budgets) == len({job.environment for job in jobs})
 

@@ -89,11 +89,23 @@ def test_the_threshold_decides_which_steps_are_alike():
     assert [pooled(values, vectors, t).tolist() for t in (0.9, 0.8, 0.5)] == [[0, 3, 6], [1.5, 1.5, 6], [1.5, 3, 4.5]]
 
 
+class LazyScouts(type(marl_envs.make(OWN_GAME).game)):
+    """Its teacher shows empty and copied reports, and guesses after them. What a model does unprepared is chance."""
+
+    def script(self, name, state, rng):
+        *earlier, last = state.heard(state.agent)
+        if name == "noisy" and state.role == "scout" and rng.random() < 0.4:
+            return rng.choice(("", last))
+        if name == "noisy" and state.role == "guesser" and state.turn and last in ("", *earlier):
+            return f"<answer>{self.generate(rng).answer.split()[0]}</answer>"
+        return super().script("expert", state, rng)
+
+
 def test_to_a_trained_model_a_useful_step_has_more_influence_than_an_empty_or_copied_one(build):
-    settings = {"warm_start_steps": 120, "warm_start_teacher": "expert", "warm_start_batch_size": 16, "max_steps": 0}
-    trainer = build(env=marl_envs.make(OWN_GAME, level=0), model="nano", max_completion_length=8, **settings)
+    settings = {"warm_start_steps": 120, "warm_start_teacher": "noisy", "warm_start_batch_size": 16, "max_steps": 0}
+    trainer = build(env=marl_envs.make(LazyScouts, level=0), model="nano", max_completion_length=8, **settings)
     trainer.train()
-    roster, starts = trainer._roster, started(marl_envs.make(OWN_GAME, level=0, split="test"), range(40))
+    roster, starts = trainer._roster, started(marl_envs.make(LazyScouts, level=0, split="test"), range(40))
 
     def influence(say):
         class Scout(Policy):
