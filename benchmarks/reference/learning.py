@@ -17,15 +17,8 @@ from marl_trainers.folder import RunFolder
 RESULTS = Path(__file__).parents[1] / "results" / "learning.json"
 SMOL = "--model HuggingFaceTB/SmolLM2-135M-Instruct"
 EXPERIMENTS = {
-    "math": "math_hier-v0 --level 0",
     "math-successes": "math_hier-v0 --level 0 --steps 0 --set warm_start_successes_only=true",
     "smol": f"math_hier-v0 --level 0 {SMOL}",
-    "doctor": "doctor_patient-v0 --level 0",
-    "research": "deep_research-v0 --level 0",
-    "ecommerce": "ecommerce-v0 --level 0",
-    "toolbench": "toolbench-v0 --level 0",
-    "toolbench-batch-32": "toolbench-v0 --level 0 --set warm_start_batch_size=32",
-    "team": "assistant_team-v0 --level 0",
 }
 
 

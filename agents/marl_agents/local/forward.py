@@ -108,7 +108,7 @@ def _mask(row: blocks.Row, bucket: blocks.Bucket, device: torch.device, *, trim:
     # The same steps run in NumPy, which is quicker on a CPU, or on the device, which then need not wait for them.
     paths, runs, positions, keys, depths = arrays if device.type == "cpu" else (_tensor(a, device) for a in arrays)
     on_path = paths[runs[..., None], depths[:, None]] == keys[:, None]
-    allowed = on_path & (depths[:, None] <= positions[..., None])
+    allowed: Any = on_path & (depths[:, None] <= positions[..., None])
     if trim and device.type == "cpu":  # a prefix that all the queries see needs no mask
         allowed = allowed[..., allowed.all(axis=(0, 1)).argmin() :]
     return torch.where(torch.as_tensor(allowed[:, None]), 0.0, -torch.inf)
