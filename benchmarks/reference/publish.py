@@ -33,7 +33,7 @@ RECIPES = {CORE: "core", CLAIMS: str(Path(__file__).with_name("claims.yaml"))}
 """By the folder that keeps its cells. A cell that both ask for is kept in the first."""
 CORE_AUDIT, AUDITS = CORE / "audits" / "recipe-core.json", ROOT / "benchmarks" / "results" / "audits"
 PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in ("results", "claims", "audits"))]
-DRAWN = ("grpo", "rema", "gigpo", "raft")
+DRAWN = ("grpo", "rema", "at_grpo", "magrpo")
 """The methods in the figure, which cannot hold all."""
 _BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 

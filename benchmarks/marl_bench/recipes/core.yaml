@@ -28,7 +28,7 @@ methods:
   dr_mas:
   gigpo:
   mappo:
-  # A branching sampler plays more for each task. With these batches, a step costs about as many tokens as grpo's.
+  # A branching sampler plays more for each task. Smaller batches bring its number of steps near grpo's.
   joyagents: {per_device_train_batch_size: 120}
   at_grpo: {per_device_train_batch_size: 128}
   c3: {per_device_train_batch_size: 128}
