@@ -10,7 +10,8 @@
 
 RL beats the warm start alone: {environment: math, method: grpo}
 1/T shortens episodes (turns):
-  {environment: math, method: with-1-over-t, rival: without-1-over-t, measure: turns, says: lower}
+  {environment: math, method: with-1-over-t, rival: without-1-over-t, measure: turns, says: lower,
+   reason: "Any effect is small, and the margin of 0.05 turns is narrow."}
 1/T lowers the reasoner's influence (nats):
   {environment: math, method: with-1-over-t, rival: without-1-over-t, measure: "late:reasoner/influence", says: lower}
 Dr. MAMR beats ReMA: {environment: math, method: dr_mamr, rival: rema}
@@ -25,7 +26,9 @@ Top-K beats updating all, with K = 2: {environment: team, method: top-2, rival: 
 Memory helps: {environment: team, method: memory, rival: joyagents}
 Co-training beats a frozen patient: {environment: doctor, method: mrlx, rival: frozen-patient}
 Co-training beats a frozen browser: {environment: research, method: mrlx, rival: frozen-browser}
-The research team beats a solo agent: {environment: research, method: grpo, rival: solo}
+The research team beats a solo agent:
+  {environment: research, method: grpo, rival: solo,
+   reason: "The two have separate warm starts, which widens the interval."}
 The team converges sooner: {environment: research, method: grpo, rival: solo, measure: area}
 Training carries over to a tool that RL never saw:
   {environment: withheld-tool, method: withholding, measure: "set:withheld"}
