@@ -119,10 +119,17 @@ def chat_server(answer):
     class Server(ThreadingHTTPServer):
         request_queue_size = 1024
 
-    with Server(("127.0.0.1", 0), Handler) as server:
+    with on_loopback(Handler, Server) as url:
+        yield f"openai:mock@{url}/v1"
+
+
+@contextlib.contextmanager
+def on_loopback(handler, kind=ThreadingHTTPServer):
+    """The URL of a server that runs in a thread until the block ends."""
+    with kind(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            yield f"openai:mock@http://127.0.0.1:{server.server_port}/v1"
+            yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
 

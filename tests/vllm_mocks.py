@@ -5,7 +5,7 @@ import json
 import math
 import queue
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 from unittest import mock
 
@@ -13,7 +13,7 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, set_seed
 
-from support import small_model
+from support import on_loopback, small_model
 
 SMALL = {
     "weights": "lora", "per_device_train_batch_size": 4, "max_completion_length": 2, "learning_rate": 0.03,
@@ -97,12 +97,8 @@ def serving(engine):
         def log_message(self, *args):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    with on_loopback(Handler) as url:
+        yield url
 
 
 class Receiver:
