@@ -41,8 +41,8 @@ class ChatCodec:
         self.tokenizer, self._template_kwargs = tokenizer, template_kwargs
         self._control_ids = {token.content: id for id, token in tokenizer.added_tokens_decoder.items() if token.special}
         longest_first = sorted(self._control_ids, key=len, reverse=True)
-        self._control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
-        self._before_control = re.compile(f"(?={'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        any_control = "|".join(map(re.escape, longest_first)) or "(?!)"
+        self._control, self._before_control = re.compile(f"({any_control})"), re.compile(f"(?={any_control})")
         self._splits_at_controls = _splits_at_controls(tokenizer)
         self._prompts, self._pieces, self._texts = _Recent(), _Recent(), dict[tuple[int, ...], str]()
         probe = ({"role": "system", "content": "s"}, {"role": "user", "content": _PROBE})
