@@ -9,6 +9,8 @@ from peft.tuners import lora
 from marl_agents.local.attention import one_by_one
 from marl_agents.local.switches import turned_off
 
+_LARGE_MATRIX = 2**18  # for a smaller one, oneDNN takes longer to start than it saves
+
 
 class PackedWeights:
     """Runs a model's linear layers in `dtype`, as its weights and its active adapter were at their first use.
@@ -42,7 +44,8 @@ class _Fused:
 
     def __init__(self, linears: Sequence[Any], norm: Any, dtype: torch.dtype) -> None:
         self._sizes = [linear.out_features for linear in linears]
-        weight, width = torch.cat([_merged_weight(linear) for linear in linears]), linears[0].in_features
+        weights, width = [_merged_weight(linear) for linear in linears], linears[0].in_features
+        weight = weights[0] if len(weights) == 1 and norm is None else torch.cat(weights)
         self._floor = None
         if norm is not None:  # x / sqrt(mean(x^2) + epsilon) = sqrt(width) x / hypot(|x|, sqrt(width epsilon))
             weight = weight.float().mul_(norm.weight.float() * width**0.5)
@@ -50,7 +53,7 @@ class _Fused:
         self._dtype, self._weight = dtype, weight.to(dtype)
         biases = [linear.bias for linear in linears]
         self._bias = None if biases[0] is None else torch.cat(biases).to(dtype)
-        if weight.is_cpu and dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported():
+        if _gains_from_blocks(self._weight):
             self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, 16)
 
     def __call__(self, inputs: torch.Tensor) -> Sequence[torch.Tensor]:
@@ -64,6 +67,15 @@ class _Fused:
         else:
             outputs = torch.nn.functional.linear(inputs, self._weight, self._bias)
         return [outputs] if len(self._sizes) == 1 else outputs.split_with_sizes(self._sizes, -1)
+
+
+def _gains_from_blocks(weight: torch.Tensor) -> bool:
+    """Whether to lay a matrix out for oneDNN, once. A plain product does that on every call, however few its rows."""
+    if not weight.is_cpu or not torch.backends.mkldnn.is_available():
+        return False
+    if weight.dtype == torch.bfloat16:
+        return torch.cpu._is_avx512_bf16_supported()
+    return weight.dtype == torch.float32 and torch.cpu._is_avx2_supported() and weight.numel() >= _LARGE_MATRIX
 
 
 def _adapters(linear: Any) -> list[str]:

@@ -1,6 +1,7 @@
 """The scripted play that a warm start learns from, that `nano` is fitted to, and that the presets measure."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 from random import Random
 
 from marl_agents import Episode, rollout
@@ -32,9 +33,17 @@ def demonstrations(env: GameEnv, teacher: str, roles: Collection[str], seed: int
     teaching = [role for role in env.roles if role in roles or role not in env.game.supporting]
     players = {role: ScriptedPolicy(teacher if role in teaching else "expert") for role in env.roles}
     env, rng = unjudged(env), Random(f"teacher/{seed}")
+    positions = _positions(env, rng)
     while True:
-        positions = [rng.randrange(len(env.tasks)) for _ in range(_PLAYED_TOGETHER)]
-        yield from rollout(started(env, positions), players, seed=rng.getrandbits(64))
+        batch = started(env, list(islice(positions, _PLAYED_TOGETHER)))
+        yield from rollout(batch, players, seed=rng.getrandbits(64))
+
+
+def _positions(env: GameEnv, rng: Random) -> Iterator[int]:
+    """Loaded tasks are few, so none comes again before all have come. Independent draws would miss a third of them."""
+    count = len(env.tasks)
+    while True:
+        yield from [rng.randrange(count)] if env.options["data"] is None else rng.sample(range(count), count)
 
 
 def measure(bases: Sequence[Base], sample: Sequence[Episode]) -> Lengths:

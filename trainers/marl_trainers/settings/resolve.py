@@ -30,6 +30,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
     },
 }  # fmt: skip
 _NANO_WARM_START = {"warm_start_steps": 400, "warm_start_learning_rate": 8e-3}  # its optimiser is Muon
+_SMALL_ON_LOADED_DATA = {"warm_start_steps": 100, "warm_start_batch_size": 8}  # real tasks vary more
 _KEPT_ON_RESUME = (
     "warm_start_steps", "warm_start_batch_size", "warm_start_learning_rate", "warm_start_recall", "warm_start_teacher",
     "max_steps", "per_device_train_batch_size", "learning_rate", "eval_episodes", "max_completion_length", "roles",
@@ -129,6 +130,8 @@ def with_presets(args: MultiAgentGRPOConfig, request: Request, models: ModelFact
     preset: dict[str, Any] = _PRESETS[size] | {"warm_start_recall": _RECALL_SHARE if args.memory else 0.0}
     if models.is_nano:
         preset |= _NANO_WARM_START
+    if size == "small" and request.env.options["data"] is not None:
+        preset |= _SMALL_ON_LOADED_DATA
     if models.warmed or models.lengths is None:
         preset["warm_start_steps"] = 0
     if size == "tiny" and _has_long_episodes(args, models, teacher):  # so that a run still takes minutes
