@@ -15,7 +15,8 @@ from transformers import LogitsProcessorList
 from transformers.generation.continuous_batching import RequestState
 from workloads import Engine, Ids
 
-from marl_agents.local.decoding import Decoder, Draft
+from marl_agents.local import drafts as drawing
+from marl_agents.local.drafts import Draft
 from marl_agents.local.policy import LocalPolicy
 
 Generate = Callable[[list[list[int]]], Sequence[Sequence[int]]]
@@ -27,15 +28,15 @@ class _Dictated(Draft):
 
 
 def tree_engine(policy: LocalPolicy) -> Engine:
-    draw = Decoder._draw
+    draw = drawing._draw
 
-    def dictate(self: Decoder, drafts: Sequence[_Dictated], *arguments: torch.Tensor) -> torch.Tensor:
-        return draw(self, drafts, *arguments).new_tensor([draft.reply[len(draft.tokens)] for draft in drafts])
+    def dictate(drafts: Sequence[_Dictated], *arguments: torch.Tensor) -> torch.Tensor:
+        return draw(drafts, *arguments).new_tensor([draft.reply[len(draft.tokens)] for draft in drafts])
 
     def engine(prompts: Sequence[Ids], replies: Sequence[Ids]) -> list[tuple[list[int], list[float]]]:
         limit = policy.sampling.max_completion_length
         drafts = [_Dictated(prompt, limit, Random(0), reply=r) for prompt, r in zip(prompts, replies, strict=True)]
-        with patch.object(Decoder, "_draw", dictate):
+        with patch.object(drawing, "_draw", dictate):
             policy.complete(drafts)
         return [(draft.tokens, draft.logprobs) for draft in drafts]
 

@@ -13,7 +13,8 @@ from resident import resident_sizes
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from marl_agents import Sampling
-from marl_agents.local.decoding import Decoder, Draft
+from marl_agents.local.decoding import Decoder
+from marl_agents.local.drafts import Draft
 from marl_agents.local.scoring import Scorer, Text
 
 PROMPT, MESSAGE, VOCABULARY, REPEATS = 300, 20, 256, 3

@@ -12,6 +12,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 from marl_agents import Request, Sampling, evaluate, rollout
 from marl_agents.local import chat, decoding, forward, graphs
 from marl_agents.local.chat import ChatCodec
+from marl_agents.local.drafts import Draft
 from marl_agents.local.models import cast_weights
 from marl_agents.local.policy import LocalPolicy
 from marl_agents.local.scoring import Scorer, Text
@@ -166,7 +167,7 @@ def test_with_longrope_a_token_s_probability_depends_only_on_what_precedes_it(to
     factors = {"short_factor": [1.0] * 4, "long_factor": [1.0, 4.0, 9.0, 16.0]}
     rope = {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 16, **factors}
     model = small_model(tokenizer, "phi3", rope_parameters=rope, original_max_position_embeddings=16)
-    drafts = [decoding.Draft(tuple(range(5, 5 + length)), 5, Random(length)) for length in (4, 14, 16, 17, 30)]
+    drafts = [Draft(tuple(range(5, 5 + length)), 5, Random(length)) for length in (4, 14, 16, 17, 30)]
     decoding.Decoder(model, Sampling(temperature=1.0), {2}).complete(drafts)
     scored = Scorer(model).logprobs([Text(draft.prompt, tuple(draft.tokens)) for draft in drafts])
     for draft, scores in zip(drafts, scored, strict=True):
@@ -249,4 +250,12 @@ def test_each_role_decodes_from_its_own_adapter_merged_into_a_copy(options, toke
     with model.disable_adapter():
         (turn,) = rollout(short_games([0]), team(model, tokenizer, temperature=1.0), moves=1)[0].turns
         assert turn.logprobs == pytest.approx(plain_logprobs(model, turn).tolist(), abs=1e-4)
+    assert all(torch.equal(value, before[name]) for name, value in model.state_dict().items())
+
+
+def test_large_float32_matrices_decode_from_their_blocked_copies(tokenizer):
+    model = small_model(tokenizer, "qwen2", hidden_size=256, intermediate_size=1024, num_hidden_layers=1)
+    before = copy.deepcopy(model.state_dict())
+    for turn in rollout(short_games([0, 1]), team(model, tokenizer, temperature=1.0), moves=1)[0].turns:
+        assert turn.logprobs == pytest.approx(plain_logprobs(model, turn).tolist(), abs=1e-3)
     assert all(torch.equal(value, before[name]) for name, value in model.state_dict().items())

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import fields, replace
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -103,6 +104,19 @@ def test_the_teacher_errs_only_for_nano_on_generated_tasks(build):
     loaded, generated = (marl_envs.make("math_hier-v0", level=0, data=data) for data in (SUMS, None))
     trainers = [build(env=generated, model="nano"), build(env=loaded, model="nano"), build(env=generated)]
     assert [trainer.args.warm_start_teacher for trainer in trainers] == ["noisy", "expert", "expert"]
+
+
+def test_the_teacher_plays_every_loaded_task_before_any_again():
+    env = marl_envs.make("math_hier-v0", level=0, data=SUMS)
+    played = [episode.task_id for episode in islice(teacher.demonstrations(env, "expert", env.roles, 0), 60)]
+    assert len(set(played[:30])) == len(set(played[30:])) == 30 and played[:30] != played[30:]
+
+
+def test_a_small_model_is_taught_more_episodes_of_loaded_tasks(build, monkeypatch):
+    monkeypatch.setattr("marl_trainers.settings.resolve.TINY", 1)
+    envs = (marl_envs.make("math_hier-v0", level=0, data=data) for data in (SUMS, None))
+    chosen = [build(env=env, warm_start_steps=None).args for env in envs]
+    assert [(args.warm_start_steps, args.warm_start_batch_size) for args in chosen] == [(100, 8), (130, 4)]
 
 
 def test_the_teacher_is_never_judged(build):

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import torch
 
 from marl_agents.local import forward, layers
-from marl_agents.local.decoding import Decoder, Draft
+from marl_agents.local.decoding import Decoder
+from marl_agents.local.drafts import Draft
 from marl_agents.local.scoring import Scorer, Text
 from marl_agents.local.switches import FastPath, turned_off
 from marl_agents.policy import Sampling

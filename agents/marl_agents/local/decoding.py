@@ -1,11 +1,8 @@
 """Drawing replies token by token, with the log-probability of each."""
 
-import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
-from random import Random
 from typing import Any
 
 import numpy as np
@@ -13,7 +10,9 @@ import torch
 from transformers import GenerationConfig, LogitsProcessorList
 
 from marl_agents.local import forward, layers
+from marl_agents.local.drafts import Draft, extend
 from marl_agents.local.graphs import Graphs
+from marl_agents.local.guessing import Guesser
 from marl_agents.local.packed import PackedWeights
 from marl_agents.local.stores import Cache
 from marl_agents.local.switches import turned_off
@@ -23,23 +22,7 @@ from marl_agents.policy import Sampling
 _CACHE_BYTES = 4 * 2**30
 _PREFILL_TOKENS = 2048
 _LOGITS_AT_ONCE = 2**25
-_STRETCH = 128  # a running sum over the whole vocabulary would take longer than its softmax
-
-
-@dataclass
-class Draft:
-    """A reply being written."""
-
-    prompt: tuple[int, ...]
-    limit: int
-    rng: Random
-    tokens: list[int] = field(default_factory=list)
-    logprobs: list[float] = field(default_factory=list)
-    done: bool = False
-
-    @property
-    def ids(self) -> tuple[int, ...]:
-        return (*self.prompt, *self.tokens)
+_GUESSING_TOKENS = 32  # guesses fill a pass up to this size. Beyond it, a token costs nearly its share of a pass
 
 
 def cache_bytes(device: torch.device) -> int:
@@ -49,6 +32,32 @@ def cache_bytes(device: torch.device) -> int:
     free, _ = torch.cuda.mem_get_info(device)
     held_unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return (free + held_unused) // 2
+
+
+class _Cursor:
+    """Where a draft stands in the tree. `place` is its position in the batch."""
+
+    def __init__(self, place: int, draft: Draft, prompt_path: np.ndarray) -> None:
+        self.place, self.draft = place, draft
+        self.node, self._depth = int(prompt_path[-1]), len(prompt_path) - 1
+        self._path = np.append(prompt_path, [0] * draft.limit)
+
+    @property
+    def left(self) -> int:
+        """The most tokens that the draft may still draw."""
+        return self.draft.limit - len(self.draft.tokens)
+
+    def follow(self, tree: TokenTree) -> None:
+        """Move to the node of the token just drawn."""
+        self._depth += 1
+        self._path[self._depth] = self.node = tree.child(self.node, self.draft.tokens[-1])
+
+    def run(self, tree: TokenTree, guess: Sequence[int]) -> Run:
+        """The present node, and those of a `guess` after it."""
+        node = self.node
+        for depth, token in enumerate(guess, self._depth + 1):
+            self._path[depth] = node = tree.child(node, token)
+        return Run(self._path, self._depth, self._depth + 1 + len(guess))
 
 
 class Decoder:
@@ -127,21 +136,40 @@ class Decoder:
         if self._cache.capacity != capacity and forward.takes_graphs(self._model):
             self._graphs = Graphs(self._model)
         logits = self._prefill(list(runs.values()))
-        place = {prompt: index for index, prompt in enumerate(runs)}
-        rows = [place[draft.prompt] for draft in drafts]
-        live = [(draft, np.append(runs[draft.prompt].path, [0] * draft.limit)) for draft in drafts]
-        while True:
-            self._sample([draft for draft, _ in live], logits, rows)
-            if not (live := [(draft, path) for draft, path in live if not draft.done]):
-                return
-            # Drafts that are still word for word the same reach the same node, and share its forward pass.
-            steps: dict[int, tuple[int, Run]] = {}
-            rows = []
-            for draft, path in live:
-                end = len(draft.prompt) + len(draft.tokens)
-                path[end - 1] = node = self._tree.child(int(path[end - 2]), draft.tokens[-1])
-                rows.append(steps.setdefault(node, (len(steps), Run(path, end - 1, end)))[0])
-            logits = self._logits([run for _, run in steps.values()], range(len(steps)), self._graphs)
+        row_of = {int(run.path[-1]): row for row, run in enumerate(runs.values())}
+        live = [_Cursor(place, draft, runs[draft.prompt].path) for place, draft in enumerate(drafts)]
+        guesser = Guesser(drafts, self._stop_ids)
+        while live := self._advance(live, logits, row_of):
+            steps = self._steps(live, guesser)
+            nodes = [node for path, start, stop in steps for node in path[start:stop].tolist()]
+            logits = self._logits(steps, range(len(nodes)), self._graphs)
+            row_of = {node: row for row, node in enumerate(nodes)}
+
+    def _advance(self, live: list[_Cursor], logits: torch.Tensor, row_of: dict[int, int]) -> list[_Cursor]:
+        """Extend each draft for as long as its last node has a row of `logits`. Returns those that are not done."""
+        ready = live
+        while ready:
+            rows = [row_of[cursor.node] for cursor in ready]
+            extend([cursor.draft for cursor in ready], logits, rows, self._sampling, self._stop_ids)
+            ready = [cursor for cursor in ready if not cursor.draft.done]
+            for cursor in ready:
+                cursor.follow(self._tree)
+            ready = [cursor for cursor in ready if cursor.node in row_of]
+        return [cursor for cursor in live if not cursor.draft.done]
+
+    def _steps(self, live: list[_Cursor], guesser: Guesser) -> list[Run]:
+        """The next pass: each draft's last token, and then a guess while there is room for one."""
+        # Drafts that are still word for word the same reach the same node, and share its forward pass.
+        distinct = {cursor.node: cursor for cursor in live}.values()
+        room = 0 if self._graphs else _GUESSING_TOKENS - len(distinct)  # each new shape would need a new graph
+        if room > 0:  # wrong guesses stay in the cache, and must leave room for the replies
+            room = min(room, self._cache.capacity - len(self._tree) - sum(cursor.left for cursor in live))
+        steps = []
+        for cursor in distinct:
+            guess = guesser.guess(cursor.place, min(room, cursor.left - 1)) if room > 0 else []
+            room -= len(guess)
+            steps.append(cursor.run(self._tree, guess))
+        return steps
 
     def _logits(self, runs: Sequence[Run], wanted: Sequence[int], graphs: Graphs | None = None) -> torch.Tensor:
         plan = forward.make_plan(self._model, self._tree, runs, wanted, self._cache, few_shapes=graphs is not None)
@@ -188,7 +216,7 @@ class Decoder:
 
         def choose(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
             rows = [row for row, draft in enumerate(drafts) if not draft.done]
-            self._sample([drafts[row] for row in rows], logits, rows)
+            extend([drafts[row] for row in rows], logits, rows, self._sampling, self._stop_ids)
             chosen = torch.tensor([[stop if draft.done else draft.tokens[-1]] for draft in drafts])
             return torch.full_like(logits, -torch.inf).scatter(1, chosen.to(logits.device), 0.0)
 
@@ -206,35 +234,3 @@ class Decoder:
             )
         finally:
             base.generation_config = own
-
-    def _sample(self, drafts: Sequence[Draft], logits: torch.Tensor, rows: Sequence[int]) -> None:
-        """Extend each draft by one token, drawn from its row of `logits` with its own random stream."""
-        temperature, top_p = self._sampling.temperature, self._sampling.top_p
-        index = torch.tensor(rows, device=logits.device)
-        logprobs = (logits if temperature in (0, 1) else logits / temperature).log_softmax(-1)
-        if temperature and top_p < 1:
-            ranked, order = logprobs.exp().sort(-1, descending=True)
-            beyond = ranked.cumsum(-1) - ranked >= top_p
-            logprobs = logprobs.masked_fill(beyond.scatter(-1, order, beyond), -torch.inf).log_softmax(-1)
-        tokens = self._draw(drafts, logprobs, index) if temperature else logprobs.argmax(-1)[index]
-        for draft, token, logprob in zip(drafts, tokens.tolist(), logprobs[index, tokens].tolist(), strict=True):
-            draft.tokens.append(token)
-            draft.logprobs.append(logprob)
-            draft.done = token in self._stop_ids or len(draft.tokens) == draft.limit
-
-    def _draw(self, drafts: Sequence[Draft], logprobs: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        """By the inverse distribution function: first a stretch of the vocabulary, then a token in it."""
-        size = math.gcd(logprobs.shape[1], _STRETCH)
-        stretches = logprobs.softmax(-1).unflatten(1, (-1, size))
-        points = torch.tensor([[1 - draft.rng.random()] for draft in drafts], device=logprobs.device)
-        stretch, points = _locate(stretches.sum(-1)[rows], points)
-        return stretch * size + _locate(stretches[rows, stretch], points)[0]
-
-
-def _locate(masses: torch.Tensor, points: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The entry of each row in which a share in (0, 1] of its mass is reached, and the share of that entry."""
-    edges = torch.nn.functional.pad(masses.cumsum(-1), (1, 0))
-    points = points * edges[:, -1:]
-    after = torch.searchsorted(edges, points)
-    low, high = edges.gather(1, after - 1), edges.gather(1, after)
-    return after[:, 0] - 1, (points - low) / (high - low)

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from marl_agents.local.chat import ChatCodec
-from marl_agents.local.decoding import Decoder, Draft
+from marl_agents.local.decoding import Decoder
+from marl_agents.local.drafts import Draft
 from marl_agents.local.pooling import mean_states
 from marl_agents.local.scoring import Scorer, Text
 from marl_agents.policy import Policy, Reply, Request, Sampling
