@@ -31,7 +31,8 @@ def run(name: str, seed: int, runs: Path, data: str | None) -> dict[str, Any]:
     folder = RunFolder(runs / f"{name}-{seed}")
     if folder.read_result() is None:
         command = ["train", *EXPERIMENTS[name].split(), "--seed", str(seed), "--out", str(folder.path)]
-        command += ["--data", data] if data else []
+        if data:  # the untrained model is slow to score, and the same on every seed
+            command += ["--data", data, "--set", f"score_base={json.dumps(seed == 0)}"]
         resume = ["--resume"] if folder.config.exists() else []
         subprocess.run([sys.executable, "-m", "marl_bench", *command, *resume], check=True)
     result = folder.read_result() or {}

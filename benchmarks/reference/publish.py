@@ -35,6 +35,8 @@ CORE_AUDIT, AUDITS = CORE / "audits" / "recipe-core.json", ROOT / "benchmarks" /
 PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in ("results", "claims", "audits"))]
 DRAWN = ("grpo", "rema", "at_grpo", "magrpo")
 """The methods in the figure, which cannot hold all."""
+PRETRAINED = {"ddxplus": "DDXPlus", "bfcl": "BFCL", "smol": "Generated math"}
+"""By experiment, the name of its tasks."""
 _BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -90,11 +92,19 @@ def cell_tables(core: Sequence[Cell], further: Sequence[Cell]) -> dict[str, str]
 
 
 def pretrained_rows() -> Iterator[list[str]]:
-    runs = learning.stored()["smol"].values()
-    gains = [run["final"]["success"] - run["warm_start"]["success"] for run in runs]
-    gained = paired_rates(gains, min(run["final"]["episodes"] for run in runs))
-    means = [Rate(fmean(run[stage]["success"] for run in runs)) for stage in ("warm_start", "final")]
-    yield [*map(text, (len(runs), *means, rate(gained, signed=True)))]
+    """A row for each run, and one for the means if a set has several. A run's intervals are over its test tasks."""
+    stages = ("base", "warm_start", "final")
+    for name, label in PRETRAINED.items():
+        runs = learning.stored().get(name, {})
+        for seed, run in runs.items():
+            scores = [Rate(run[s]["success"], tuple(run[s]["ci95"])) if s in run else None for s in stages]
+            gain = Rate(run["final"]["success"] - run["warm_start"]["success"], signed=True)
+            yield [label, seed, *map(text, (*scores, gain))]
+        if len(runs) > 1:
+            gains = [run["final"]["success"] - run["warm_start"]["success"] for run in runs.values()]
+            gained = paired_rates(gains, min(run["final"]["episodes"] for run in runs.values()))
+            means = [Rate(fmean(run[stage]["success"] for run in runs.values())) for stage in stages[1:]]
+            yield [f"**{label}**", "mean", *map(text, (None, *means, rate(gained, signed=True)))]
 
 
 def audit(name: str) -> str:
@@ -108,7 +118,9 @@ def tables() -> dict[str, str]:
     if CORE_AUDIT.exists():
         current["checks"] = markdown(next(t for t in audit_tables(load(Audit, CORE_AUDIT)) if t.caption == CHECKS))
     return current | {
-        "smol": table(["Seeds", "Before RL", "After RL", "Gain"], pretrained_rows()),
+        "smol": table(
+            ["Tasks", "Seed", "Untrained", "After the warm start", "After RL", "RL's gain"], pretrained_rows()
+        ),
         "credit": audit("credit-math_hier-v0"),
         "lazy": audit("lazy-math_hier-v0"),
     }
