@@ -39,7 +39,7 @@ class _Cursor:
 
     def __init__(self, place: int, draft: Draft, prompt_path: np.ndarray) -> None:
         self.place, self.draft = place, draft
-        self.node, self._depth = int(prompt_path[-1]), len(prompt_path) - 1
+        self.node = int(prompt_path[-1])
         self._path = np.append(prompt_path, [0] * draft.limit)
 
     @property
@@ -47,9 +47,13 @@ class _Cursor:
         """The most tokens that the draft may still draw."""
         return self.draft.limit - len(self.draft.tokens)
 
+    @property
+    def _depth(self) -> int:
+        """The position of the draft's last token."""
+        return len(self.draft.prompt) + len(self.draft.tokens) - 1
+
     def follow(self, tree: TokenTree) -> None:
         """Move to the node of the token just drawn."""
-        self._depth += 1
         self._path[self._depth] = self.node = tree.child(self.node, self.draft.tokens[-1])
 
     def run(self, tree: TokenTree, guess: Sequence[int]) -> Run:

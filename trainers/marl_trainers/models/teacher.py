@@ -43,7 +43,10 @@ def _positions(env: GameEnv, rng: Random) -> Iterator[int]:
     """Loaded tasks are few, so none comes again before all have come. Independent draws would miss a third of them."""
     count = len(env.tasks)
     while True:
-        yield from [rng.randrange(count)] if env.options["data"] is None else rng.sample(range(count), count)
+        if env.options["data"] is None:
+            yield rng.randrange(count)
+        else:
+            yield from rng.sample(range(count), count)
 
 
 def measure(bases: Sequence[Base], sample: Sequence[Episode]) -> Lengths:
