@@ -149,6 +149,27 @@ def test_eval_of_a_run_leaves_out_what_it_trained_on_wherever_that_is_now(marl):
     assert played("run/sums.csv") == unseen
 
 
+@pytest.mark.parametrize("published", [(), ("test",), ("validation",)])
+def test_eval_of_a_run_on_its_own_data_has_the_runs_own_splits(marl, published):
+    Path("sums").mkdir()
+    for first, name in enumerate(("train", *published)):
+        rows = "".join(f"{100 * first + n} + 1,{100 * first + n + 1}\n" for n in range(60))
+        Path("sums", f"{name}.csv").write_text("question,answer\n" + rows, encoding="utf-8")
+    untrained = ("--steps", 0, "--set", "warm_start_steps=0", "--set", "eval_episodes=0")
+    assert marl("train", "math_hier-v0", "--solo", "--data", "sums", "--out", "run", *untrained)[0] == 0
+    sets = hold_out(make("math_hier-v0", data="sums"), {})
+
+    def asked(split):
+        flags = ("--data", "sums", "--split", split, "--out", f"{split}.jsonl", "--set", "max_completion_length=1")
+        assert marl("eval", "math_hier-v0", "--policy", "run", *flags)[0] == 0
+        episodes = list(read_episodes(f"{split}.jsonl"))
+        assert {episode.split for episode in episodes} == {split}
+        return {episode.events[0].text for episode in episodes}
+
+    assert asked("validation") == {task.question for task in sets.validation.tasks}
+    assert asked("test") == {task.question for task in sets.tests["test"].tasks}
+
+
 def test_eval_of_a_run_trained_on_a_file_keeps_its_options(marl):
     Path("pages.jsonl").write_text('{"id": "a", "text": "Ida."}', encoding="utf-8")
     for name in ("asked", "other"):

@@ -30,14 +30,17 @@ class Match:
     settings: Sequence[str]
 
     def make_env(self) -> GameEnv:
-        """With a trained team's options. Unless the split is `train`, what the team trained on is left out."""
+        """With a trained team's options and splits. Unless the split is `train`, its training tasks are left out."""
         found = map(find_team, by_name(self.policies).values())
         teams = [team for team in found if team is not None]
         flags = {"data": self.data, "split": self.split, "level": self.level, "solo": self.solo or None}
         given = merged(with_flags({}, flags), assignments(self.env_args))
         same_game = [team for team in teams if team.env_id == self.env_id]
         inherited = trained.options_for(same_game[0], given.get("data")) if same_game else {}
-        env = marl_envs.make(self.env_id, **merged(inherited, given))
+        options = merged(inherited, given)
+        env = trained.own_split(same_game[0], options) if same_game else None
+        if env is None:
+            env = marl_envs.make(self.env_id, **options)
         return env if env.options["split"] == "train" else trained.held_out(env, teams)
 
     def load_policies(self, env: GameEnv, more: Mapping[str, str]) -> dict[str, Policy]:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,29 @@ def _describes_files(name: str, value: Any) -> bool:
 def _same_source(trained: str, data: Any) -> bool:
     """By name, since a run folder and its data may have moved, and a path may be relative."""
     return isinstance(data, str) and Path(trained).name == Path(data).name
+
+
+def own_split(team: Team, options: Mapping[str, Any]) -> GameEnv | None:
+    """The split that `options` name as the run of `team` made it, or `None` if the run had other data.
+
+    A set with no splits is otherwise used whole, so that tuning on `validation` would meet the run's test tasks.
+    """
+    run, split = RunFolder(team.folder.parent), options["split"]
+    if split not in ("validation", "test") or options.get("data") is None or not run.is_run():
+        return None
+    config = run.read_config()
+    if config["eval_data"] or not config.get("data_digest"):
+        return None
+    try:
+        training = marl_envs.make(team.env_id, **{**options, "split": "train"})
+        holdout = hold_out(training, {}, config.get("split_rule", 1))
+    except DataError:  # no run could train on this data
+        return None
+    if holdout.digest != config["data_digest"]:
+        return None
+    if split == "validation" and holdout.validation is None:
+        raise DataError("the run's data is too small to have a validation split")
+    return holdout.validation if split == "validation" else holdout.tests["test"]
 
 
 def held_out(env: GameEnv, teams: Sequence[Team]) -> GameEnv:
