@@ -119,6 +119,35 @@ def test_a_small_model_is_taught_more_episodes_of_loaded_tasks(build, monkeypatc
     assert [(args.warm_start_steps, args.warm_start_batch_size) for args in chosen] == [(100, 8), (130, 4)]
 
 
+def test_a_small_model_meets_all_of_many_tasks_with_half_its_layers(build, monkeypatch):
+    monkeypatch.setattr("marl_trainers.settings.resolve.TINY", 1)
+    sums = [{"question": f"{n} + 1", "answer": n + 1} for n in range(1200)]
+    many, few = (marl_envs.make("math_hier-v0", level=0, data=data) for data in (sums, SUMS))
+    trainer = build(env=many, warm_start_steps=None)
+    assert trainer.args.warm_start_steps * trainer.args.warm_start_batch_size >= len(trainer._holdout.train.tasks) > 800
+    others = [build(env=few), build(env=many, weights="lora"), build(env=many, trained_depth=1)]
+    assert [each.args.trained_depth for each in (trainer, *others)] == [0.5, 1, 1, 1]
+    monkeypatch.setattr("marl_trainers.models.loading.Base.layers", [])
+    assert build(env=many).args.trained_depth == 1
+
+
+def test_a_run_that_stored_no_depth_goes_on_with_every_layer(build, monkeypatch):
+    env = marl_envs.make("math_hier-v0", level=0, data=SUMS)
+    first = build(env=env, max_steps=1)
+    first.train()
+    stored = Path(first.args.output_dir, "config.json")
+    config = json.loads(stored.read_bytes())
+    del config["args"]["trained_depth"]
+    stored.write_text(json.dumps(config), encoding="utf-8")
+    monkeypatch.setattr("marl_trainers.settings.resolve.TINY", 1)
+    monkeypatch.setattr("marl_trainers.settings.resolve._FEW_TASKS", 1)
+    with pytest.raises(UsageError, match=r"trained_depth=0\.5: it ran with 1"):
+        build(env=env, output_dir=first.args.output_dir, trained_depth=0.5).train(True)
+    resumed = build(env=env, output_dir=first.args.output_dir)
+    assert resumed.train(True).global_step == 2
+    assert (resumed.args.trained_depth, build(env=env).args.trained_depth) == (1, 0.5)
+
+
 def test_the_teacher_is_never_judged(build):
     judged = []
     env = marl_envs.make("math_hier-v0", level=0, data=SUMS, judge=lambda *given: judged.append(given) or 0.0)

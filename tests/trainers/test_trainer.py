@@ -85,6 +85,44 @@ def test_both_adapters_move_and_a_frozen_one_does_not(build):
         assert {part.strip(".") for part in before if not same(before[part], weights(trainer, part))} == moving
 
 
+@pytest.mark.parametrize(
+    ("settings", "last_layer"),
+    [
+        ({}, ".layers.1."),
+        ({"kind": "gpt2"}, ".h.1."),
+        ({"weights": "separate", "activation_checkpointing": True}, ".layers.1."),
+    ],
+)
+def test_only_the_last_layers_learn_at_half_the_depth(build, settings, last_layer):
+    trainer = build(trained_depth=0.5, warm_start_steps=2, warm_start_batch_size=2, **settings)
+    before = weights(trainer)
+    trainer.train()
+    moved = {name for name, value in weights(trainer).items() if not torch.equal(value, before[name])}
+    assert moved == {name for name in before if last_layer in name} and moved
+
+
+def test_nano_learns_whole_in_its_warm_start_whatever_the_depth(build):
+    settings = {"model": "nano", "warm_start_steps": 2, "warm_start_batch_size": 2}
+    half, warmed = build(trained_depth=0.5, **settings), build(max_steps=0, **settings)
+    untaught = weights(half, "layers.0.")
+    half.train(), warmed.train()
+    assert same(weights(half, "layers.0."), weights(warmed, "layers.0.")) and not same(weights(half), weights(warmed))
+    assert not same(weights(half, "layers.0."), untaught)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"trained_depth": 0}, "above 0"),
+        ({"trained_depth": 15}, "at most 1"),
+        ({"trained_depth": 0.5, "weights": "lora"}, "not for adapters"),
+    ],
+)
+def test_a_depth_that_cannot_be_honoured_is_refused(build, settings, cause):
+    with pytest.raises(UsageError, match=cause):
+        build(**settings)
+
+
 def test_a_frozen_role_on_shared_weights_keeps_playing_as_it_began(build):
     trainer = build(trainer={"policies": {"right": "frozen"}})
     trainer.train()
@@ -119,8 +157,9 @@ def test_a_partners_server_faults_are_counted_and_training_goes_on(build):
         {"weights": "lora", "beta": 0.1},
         {"weights": "lora", "model": "nano", "num_iterations": 2},
         {"trainer": {"peft_config": LoraConfig(r=2, target_modules=["q_proj"]), "policies": {"left": "frozen"}}},
+        {"trained_depth": 0.5, "beta": 0.1},
     ],
-    ids=["shared", "adapters", "nano with reuse", "one adapter"],
+    ids=["shared", "adapters", "nano with reuse", "one adapter", "half the layers"],
 )
 def test_two_steps_and_a_resume_equal_four(build, settings):
     settings = settings | {"warm_start_steps": 2, "warm_start_batch_size": 2}

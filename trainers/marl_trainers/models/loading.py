@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from transformers import GradientCheckpointingLayer
+
 from marl_agents.bases import base_mark
 from marl_agents.local.models import load_model
 from marl_agents.teams import find_team
@@ -27,6 +29,12 @@ class Base:
     """Where it can be loaded from, if the run need not keep a copy."""
     mark: str | None = None
     """Identifies the weights that `source` had when it was loaded."""
+
+    @property
+    def layers(self) -> list[Any]:
+        """From the input to the output. Empty if a repository's own code does not mark them as `transformers` does."""
+        modules = self.model.get_decoder().modules()
+        return [module for module in modules if isinstance(module, GradientCheckpointingLayer)]
 
     def copies(self) -> dict[str, Any]:
         """A model for each role."""

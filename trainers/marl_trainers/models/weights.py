@@ -92,13 +92,14 @@ class Weights:
 
     @contextmanager
     def training_base(self) -> Iterator[list[torch.nn.Parameter]]:
-        """Train the base and not the adapters, which are still at zero."""
+        """Train the whole base and not the adapters, which are still at zero."""
         base = list(self._base_parameters.values())
-        for parameter in base:
+        frozen = [parameter for parameter in base if not parameter.requires_grad]
+        for parameter in frozen:
             parameter.requires_grad_(True)
         yield base
-        for parameter in base:
-            parameter.requires_grad_(not self.adapters)
+        for parameter in frozen:
+            parameter.requires_grad_(False)
         self.model.zero_grad()
 
     def save_base(self, folder: Path) -> None:
@@ -163,8 +164,24 @@ class SeparateWeights:
             weights.load(folder / role)
 
 
+def _freeze_all_but_last_layers(base: Base, share: float) -> None:
+    """The backward pass then stops at the first layer that learns."""
+    if not base.layers:
+        raise UsageError(f"cannot find the layers of a {type(base.model).__name__}; leave out trained_depth")
+    count = max(1, round(share * len(base.layers)))
+    learning = {parameter for layer in base.layers[-count:] for parameter in layer.parameters()}
+    for parameter in base.model.parameters():
+        if parameter not in learning:
+            parameter.requires_grad_(False)
+
+
 def make_weights(bases: Sequence[Base], start: Part, peft_config: Any, dtype: torch.dtype) -> Weights | SeparateWeights:
     """The weights of `bases`, shared among the roles as the plan's `start` says, computing in `dtype`."""
+    if start.trained_depth < 1:
+        if peft_config is not None or start.weights == "lora":
+            raise UsageError("trained_depth is not for adapters; name their layers in a peft_config")
+        for base in bases:
+            _freeze_all_but_last_layers(base, start.trained_depth)
     if start.weights == "separate":
         if peft_config is not None:
             raise UsageError("a peft_config goes with weights=lora or weights=shared, not with separate models")

@@ -99,10 +99,11 @@ def set_up(
         parameters=max(base.model.num_parameters() for base in bases),
         warmed=all(base.warmed for base in bases),
         is_nano=all(base.is_nano for base in bases),
+        has_layers=all(base.layers for base in bases),
         thinks=any(_THINKING.search(str(base.tokenizer.chat_template)) for base in bases),
         lengths=measure if teacher.has_teacher(holdout.train) else None,
     )
-    args = with_presets(args, request, facts)
+    args = with_presets(args, request, facts, len(holdout.train.tasks))
     if args.warm_start_steps and facts.lengths is None:
         raise UsageError("a warm start learns from a game's scripted play, and this game has no script")
 

@@ -106,6 +106,8 @@ class MultiAgentGRPOConfig(GRPOConfig):
     pool_interval: int = 5
     """The rollouts between two additions to the pool."""
     lora_rank: int = 16
+    trained_depth: float | None = None
+    """The share of the layers that learn, counted from the output. Below 1, all other weights stay as they are."""
     roles: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By role, its own `temperature`, `max_completion_length`, `chat_template_kwargs` or `learning_rate`."""
     context_length: int | None = None
@@ -262,6 +264,8 @@ class MultiAgentGRPOConfig(GRPOConfig):
                 raise UsageError(f"{name} must be at least {bound}, not {value}")
         if self.pool_share > 1:
             raise UsageError(f"pool_share must be at most 1, not {self.pool_share}")
+        if self.trained_depth is not None and not 0 < self.trained_depth <= 1:
+            raise UsageError(f"trained_depth is a share of the layers, above 0 and at most 1, not {self.trained_depth}")
         if self.weights not in (None, *_WEIGHTS):
             raise unknown("weights", self.weights, _WEIGHTS)
         if self.warm_start_teacher not in (None, *PLAYERS):

@@ -28,7 +28,7 @@ _TABLE = {
     "start": """
         env_id revision options unstored data_digest model base_mark policies seed model_init_kwargs trust_remote_code
         weights lora_rank memory memory_kwargs temperature max_completion_length chat_template_kwargs context_length
-        roles warm_start_*""",
+        roles trained_depth warm_start_*""",
     "rollouts": """
         max_steps max_generated_tokens per_device_train_batch_size generation_batch_size steps_per_generation
         num_generations shuffle_dataset data_seed processes pool_*""",
@@ -97,7 +97,7 @@ class Plan:
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Plan":
         """The plan of a run whose `config.json` holds `config`."""
-        settings = {"revision": 1, **config, **config["args"]}
+        settings = {"revision": 1, "trained_depth": 1.0, **config, **config["args"]}  # format 1 has neither
         return cls(*(Part(part, settings) for part in ("start", "rollouts", "update", "scoring", "place")))
 
     @property

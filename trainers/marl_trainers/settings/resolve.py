@@ -31,6 +31,11 @@ _PRESETS: dict[str, dict[str, Any]] = {
 }  # fmt: skip
 _NANO_WARM_START = {"warm_start_steps": 400, "warm_start_learning_rate": 8e-3}  # its optimiser is Muon
 _SMALL_ON_LOADED_DATA = {"warm_start_steps": 100, "warm_start_batch_size": 8}  # real tasks vary more
+# Where those episodes would miss some tasks, more are played. Learning in half the layers more than pays for them.
+_FEW_TASKS = 800
+_SMALL_ON_MANY_TASKS = {
+    "warm_start_steps": 250, "warm_start_batch_size": 4, "warm_start_learning_rate": 2e-4, "trained_depth": 0.5,
+}  # fmt: skip
 _KEPT_ON_RESUME = (
     "warm_start_steps", "warm_start_batch_size", "warm_start_learning_rate", "warm_start_recall", "warm_start_teacher",
     "max_steps", "per_device_train_batch_size", "learning_rate", "eval_episodes", "max_completion_length", "roles",
@@ -59,6 +64,8 @@ class ModelFacts:
     """Of the largest."""
     warmed: bool
     is_nano: bool
+    has_layers: bool
+    """Whether each one's layers can be told apart, so that some of them may be frozen."""
     thinks: bool
     """Whether a chat template has a place for thinking."""
     lengths: Callable[[str], Lengths] | None
@@ -77,6 +84,8 @@ def with_defaults(
     kept = {name: value for name, value in resumed.items() if name in request.defaults or name in _KEPT_ON_RESUME}
     if resumed and "max_steps" not in request.asked:  # or the steps that were kept might never end
         kept["max_generated_tokens"] = resumed["max_generated_tokens"]
+    if resumed:
+        kept["trained_depth"] = resumed.get("trained_depth", 1.0)  # format 1 trained every layer
     settings = merged(request.defaults | kept, request.asked)
     _round_for_algorithm(settings, request.asked, "num_generations", "per_device_train_batch_size")
     settings.setdefault("save_steps", config.save_steps)
@@ -119,8 +128,8 @@ def teacher_for(args: MultiAgentGRPOConfig, request: Request, is_nano: bool) -> 
     return args.warm_start_teacher or ("noisy" if is_nano and request.env.options["data"] is None else "expert")
 
 
-def with_presets(args: MultiAgentGRPOConfig, request: Request, models: ModelFacts) -> MultiAgentGRPOConfig:
-    """A copy of `args` with the settings that are still `None` chosen for these `models`."""
+def with_presets(args: MultiAgentGRPOConfig, request: Request, models: ModelFacts, tasks: int) -> MultiAgentGRPOConfig:
+    """A copy of `args` with the settings that are still `None` chosen for these `models` and training `tasks`."""
     adapters = request.peft_config is not None
     if "weights" not in request.asked and (models.count > 1 or (adapters and args.weights != "shared")):
         args = replace(args, weights="separate" if models.count > 1 else "lora")
@@ -128,10 +137,11 @@ def with_presets(args: MultiAgentGRPOConfig, request: Request, models: ModelFact
     teacher = teacher_for(args, request, models.is_nano or (models.warmed and size == "tiny"))
     args = replace(args, warm_start_teacher=teacher)
     preset: dict[str, Any] = _PRESETS[size] | {"warm_start_recall": _RECALL_SHARE if args.memory else 0.0}
+    preset["trained_depth"] = 1.0
     if models.is_nano:
         preset |= _NANO_WARM_START
     if size == "small" and request.env.options["data"] is not None:
-        preset |= _SMALL_ON_LOADED_DATA
+        preset |= _SMALL_ON_MANY_TASKS if tasks > _FEW_TASKS else _SMALL_ON_LOADED_DATA
     if models.warmed or models.lengths is None:
         preset["warm_start_steps"] = 0
     if size == "tiny" and _has_long_episodes(args, models, teacher):  # so that a run still takes minutes
@@ -140,6 +150,8 @@ def with_presets(args: MultiAgentGRPOConfig, request: Request, models: ModelFact
     episodes_per_task = GROUP_SIZE if args.num_generations == 1 else args.num_generations
     preset["per_device_train_batch_size"] = preset.pop("tasks") * episodes_per_task
     preset["max_steps"] = (preset["max_steps"] if args.max_generated_tokens is None else ENDLESS) * args.num_iterations
+    if adapters or args.weights == "lora" or not models.has_layers:
+        preset["trained_depth"] = 1.0
     if adapters or args.weights == "lora":
         preset["learning_rate"] *= _ADAPTER_RATE
         preset["warm_start_learning_rate"] *= 1 if size == "tiny" else _ADAPTER_RATE
