@@ -6,8 +6,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from marl_agents import rollout
+from marl_agents import Sampling, rollout
 from marl_agents.local import attention, forward, layers, scoring
+from marl_agents.local.decoding import Decoder
+from marl_agents.local.drafts import Draft
 from marl_agents.local.scoring import Scorer, Text
 from marl_agents.local.tree import TokenTree
 from support import REWRITING, count_tokens, plain_logprobs, short_games, small_model, team
@@ -158,16 +160,34 @@ def test_bfloat16_scores_stay_close(tokenizer, budget):
         assert logprobs.tolist() == pytest.approx(plain_logprobs(model, turn).tolist(), abs=0.15)
 
 
-def test_large_attention_scores_keep_their_differences_in_bfloat16():
+@pytest.mark.parametrize("fused", [False, True], ids=["products", "fused"])
+def test_large_attention_scores_keep_their_differences_in_bfloat16(fused):
     """Qwen2.5's key biases give scores in the thousands, where bfloat16 steps by 8."""
     torch.manual_seed(0)
     query, key, value = torch.randn(3, 1, 1, 64, 64).bfloat16()
     query[..., 0] = key[..., 0] = 128
     rows, mask = torch.arange(64)[None], torch.full((1, 1, 64, 64), -torch.inf).triu(1).bfloat16()
-    plan = attention.Plan(*[rows[0]] * 4, None, attention.Buckets(1, rows[0], rows[0], [rows], [mask]))
+    buckets = attention.Buckets(1, rows[0], rows[0], [rows[0] if fused else rows], [mask], fused)
+    plan = attention.Plan(*[rows[0]] * 4, None, buckets)
     output = attention.attend(plan, 0, *(each[0].transpose(0, 1) for each in (query / 8, key, value)))
     exact = torch.nn.functional.scaled_dot_product_attention(query.float(), key.float(), value.float(), is_causal=True)
     assert (output - exact).abs().max() < 0.1
+
+
+@pytest.mark.parametrize("most_fused", [0, 10**6], ids=["products", "fused"])
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-4), (torch.bfloat16, 0.15)], ids=str)
+def test_either_attention_decodes_as_the_model_does(tokenizer, monkeypatch, most_fused, kind, dtype, error):
+    monkeypatch.setattr(forward, "_FUSED_QUERIES", most_fused)
+    monkeypatch.setattr(attention, "_Blocks" if most_fused else "_fused", None)
+    monkeypatch.setitem(forward._BUCKET_VALUES, "cpu", 2**12)  # so that a pass has several buckets
+    model, texts = small_model(tokenizer, kind), group(70, 5, 3) + group(9, 2, 1)
+    drafts = [Draft(text.prompt_ids, 6, Random(seed)) for seed, text in enumerate(texts)]
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
+        Decoder(model, Sampling(temperature=1.0), ()).complete(drafts)
+    for draft in drafts:
+        expected = plain_logprobs(model, Text(draft.prompt, tuple(draft.tokens)))
+        assert draft.logprobs == pytest.approx(expected.tolist(), abs=error)
 
 
 def test_a_sliding_window_is_not_served_by_trees(tokenizer):

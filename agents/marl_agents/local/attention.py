@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 
+from marl_agents.local.norms import normalised
+
 _KEPT_DEPTHS = 8  # the backward pass recomputes the weights of longer paths, so that memory is linear in the tokens
 
 
@@ -22,7 +24,7 @@ class Store(Protocol):
 
 def one_by_one(inputs: torch.Tensor, linears: Sequence[Any], norm: Any = None) -> Sequence[torch.Tensor]:
     """The output of each of the `linears` for `inputs`, after a `norm` if one is given."""
-    inputs = inputs if norm is None else norm(inputs)
+    inputs = inputs if norm is None else normalised(inputs, norm)
     return [linear(inputs) for linear in linears]
 
 
@@ -38,6 +40,8 @@ class Buckets(NamedTuple):
     """For each bucket, (blocks * key heads, length): rows of what the store returns."""
     masks: list[torch.Tensor]
     """For each bucket, (blocks, 1, width, some length), to add to the scores of its last keys."""
+    fused: bool = False
+    """Whether torch's own kernel attends. Then `keys` are flat lists of nodes, and a mask covers all its scores."""
 
 
 @dataclass
@@ -57,25 +61,41 @@ class Plan:
 
     @property
     def tensors(self) -> list[torch.Tensor]:
-        _, queries, back, keys, masks = self.layout
+        _, queries, back, keys, masks, _ = self.layout
         return [self.ids, self.nodes, self.positions, self.wanted, queries, back, *keys, *masks]
 
 
 def attend(plan: Plan, layer: int, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     """(T, heads * depth), from scaled `queries` of (T, heads, depth). The others are (T, key heads, depth)."""
-    if queries.dtype != values.dtype:  # under autocast, the rotation leaves float32
+    if queries.dtype != values.dtype:  # under autocast, a norm of the heads leaves float32
         queries, keys = queries.to(values.dtype), keys.to(values.dtype)
     seen = Pair(keys, values) if plan.store is None else plan.store.extend(layer, plan.nodes, Pair(keys, values))
     buckets, (tokens, _, depth) = plan.layout, queries.shape
     if not isinstance(buckets, Buckets):
         return _flex(buckets, queries, seen).flatten(1)
+    asked = queries.reshape(-1, depth).index_select(0, buckets.queries)
+    if buckets.fused:
+        return _fused(buckets, asked, seen).index_select(0, buckets.back).view(tokens, -1)
     offsets = None
     if queries.dtype != torch.float32:
         own_scores = (queries.detach().unflatten(1, (keys.shape[1], -1)) * keys.detach()[:, :, None]).sum(-1)
         offsets = -own_scores.to(queries.dtype).reshape(-1, 1).index_select(0, buckets.queries)
-    asked = queries.reshape(-1, depth).index_select(0, buckets.queries)
     output = _Blocks.apply(buckets, asked, offsets, seen.keys.reshape(-1, depth), seen.values.reshape(-1, depth))
     return output.index_select(0, buckets.back).view(tokens, -1)
+
+
+def _fused(buckets: Buckets, queries: torch.Tensor, seen: Pair) -> torch.Tensor:
+    """Attention as one operation a bucket. With few queries, the steps of `_Blocks` are mostly overhead."""
+    (_, key_heads, depth), outputs, first = seen.keys.shape, [], 0
+    for nodes, mask in zip(buckets.keys, buckets.masks, strict=True):
+        blocks, _, count, _ = mask.shape
+        end = first + blocks * key_heads * count
+        asked = queries[first:end].view(blocks, key_heads, count, depth)
+        keys, values = (half.index_select(0, nodes).view(blocks, -1, key_heads, depth).transpose(1, 2) for half in seen)
+        output = torch.nn.functional.scaled_dot_product_attention(asked, keys, values, mask, scale=1.0)
+        outputs.append(output.reshape(-1, depth))
+        first = end
+    return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
 
 
 class _Blocks(torch.autograd.Function):

@@ -13,8 +13,9 @@ from marl_agents.local.stores import Cache
 from marl_agents.local.switches import turned_off
 from marl_agents.local.tree import Run, TokenTree
 
-_BUCKET_VALUES = {"cpu": 2**21, "other": 2**28}  # on a CPU, what a bucket gathers and scores should stay in its cache
+_BUCKET_VALUES = {"cpu": 2**19, "other": 2**28}  # on a CPU, what a bucket gathers and scores should stay in its cache
 _WIDE_MODEL = 512
+_FUSED_QUERIES = 32  # of a key head in a block. With more, plain products are faster
 
 
 def compute_dtype(model: Any) -> torch.dtype:
@@ -68,7 +69,7 @@ def make_plan(
     device, dtype = model.get_input_embeddings().weight.device, compute_dtype(model)
     # For bfloat16, a CPU's matrix library compiles a kernel for each new shape, at the cost of many calls.
     # The wider the model, the more it costs to pad to a known shape instead.
-    sizes = 16 if model.config.hidden_size >= _WIDE_MODEL else 4
+    sizes = 16 if model.config.hidden_size >= _WIDE_MODEL else 8
     per_octave = 1 if few_shapes else sizes if device.type == "cpu" and dtype != torch.float32 else 0
     row = blocks.lay_out(runs, per_octave)
     wanted = np.asarray(wanted, dtype=np.int64)[blocks.padded_range(len(wanted), per_octave)]
@@ -77,7 +78,7 @@ def make_plan(
     if not isinstance(store, Cache) and takes_flex(model):
         layout = _block_mask(runs, len(tree), device)
     else:
-        layout = _buckets(model, row, per_octave, device, dtype)
+        layout = _buckets(model, row, per_octave, device, dtype, decoding=isinstance(store, Cache))
     ids_T, nodes_T, positions_T, places = (_tensor(each, device) for each in (ids, nodes, row.positions, wanted))
     return Plan(ids_T, nodes_T, positions_T, places, store, layout)
 
@@ -86,20 +87,32 @@ def _tensor(indices: np.ndarray, device: torch.device) -> torch.Tensor:
     return torch.from_numpy(indices.astype(np.int64, copy=False)).to(device)
 
 
-def _buckets(model: Any, row: blocks.Row, per_octave: int, device: torch.device, dtype: torch.dtype) -> Buckets:
+def _buckets(
+    model: Any, row: blocks.Row, per_octave: int, device: torch.device, dtype: torch.dtype, *, decoding: bool
+) -> Buckets:
     """A key's place is its node: in a cache by design, and otherwise because the tree lies depth first."""
     heads, (key_heads, depth) = model.config.num_attention_heads, key_shape(model)
     most = np.inf if per_octave == 1 else _BUCKET_VALUES["cpu" if device.type == "cpu" else "other"]
+    groups = heads // key_heads
+    buckets = blocks.make_buckets(row, groups, depth, most / key_heads, per_octave)
+    few_queries = groups * buckets[0].queries.shape[1] <= _FUSED_QUERIES
+    fused = decoding and device.type == "cpu" and per_octave != 1 and few_queries
     queries, keys, masks = [], [], []
-    for bucket in blocks.make_buckets(row, heads // key_heads, depth, most / key_heads, per_octave):
+    for bucket in buckets:
         queries.append((bucket.queries[:, None] * heads + np.arange(heads)[:, None]).ravel())
-        rows = np.maximum(bucket.keys, 0)[:, None] * key_heads + np.arange(key_heads)[:, None]
-        keys.append(_tensor(rows.reshape(-1, rows.shape[2]), device))
-        masks.append(_mask(row, bucket, device, trim=per_octave != 1).to(dtype))
+        nodes = np.maximum(bucket.keys, 0)
+        mask = _mask(row, bucket, device, trim=per_octave != 1 and not fused).to(dtype)
+        if fused:
+            keys.append(_tensor(nodes.ravel(), device))
+            masks.append(mask.repeat(1, 1, groups, 1))
+        else:
+            rows = nodes[:, None] * key_heads + np.arange(key_heads)[:, None]
+            keys.append(_tensor(rows.reshape(-1, rows.shape[2]), device))
+            masks.append(mask)
     order = np.concatenate(queries)
     back = np.empty(len(row.run) * heads, dtype=np.int64)
     back[order] = np.arange(len(order))
-    return Buckets(heads, _tensor(order, device), _tensor(back, device), keys, masks)
+    return Buckets(heads, _tensor(order, device), _tensor(back, device), keys, masks, fused)
 
 
 def _mask(row: blocks.Row, bucket: blocks.Bucket, device: torch.device, *, trim: bool) -> torch.Tensor:

@@ -1,11 +1,13 @@
 """The decoder that Llama, Qwen2 and Qwen3 have in common, written for the one row of tokens that a plan lays out."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
 from marl_agents.local.attention import Plan, attend
+from marl_agents.local.forward import compute_dtype, key_shape
 from marl_agents.local.switches import turned_off
 
 _SERVED = ("llama", "qwen2", "qwen3")
@@ -27,7 +29,7 @@ def serves(model: Any) -> bool:
 class _Rotation(NamedTuple):
     """Rotary position embedding: each entry of a head turns together with the entry half a head away."""
 
-    cos: torch.Tensor  # (T, 1, depth)
+    cos: torch.Tensor  # (T, heads, depth)
     sin: torch.Tensor
     """With its first half negated."""
 
@@ -35,15 +37,28 @@ class _Rotation(NamedTuple):
         return torch.addcmul(heads * self.cos, heads.roll(heads.shape[-1] // 2, -1), self.sin)
 
 
+def _rotations(model: Any, hidden: torch.Tensor, positions: torch.Tensor) -> tuple[_Rotation, _Rotation]:
+    """That of the queries, which also scales them, and that of the keys."""
+    decoder, dtype = model.get_decoder(), compute_dtype(model)
+    cos, sin = (table.transpose(0, 1) for table in decoder.rotary_emb(hidden, positions[None]))
+    first_half, second_half = sin.chunk(2, -1)
+    sin = torch.cat([-first_half, second_half], -1)
+
+    def rotation(heads: int, scale: float) -> _Rotation:
+        """Each head gets a copy, since broadcasting over a short axis is several times slower."""
+        return _Rotation(*((table * scale).to(dtype).repeat(1, heads, 1) for table in (cos, sin)))
+
+    query_scale = decoder.layers[0].self_attn.scaling
+    return rotation(model.config.num_attention_heads, query_scale), rotation(key_shape(model)[0], 1.0)
+
+
 def hidden_states(model: Any, plan: Plan) -> torch.Tensor:
     """(wanted, width). The plan may have padded `wanted` with copies of its last place."""
     decoder = model.get_decoder()
     hidden = decoder.embed_tokens(plan.ids)
-    cos, sin = (table.transpose(0, 1) for table in decoder.rotary_emb(hidden, plan.positions[None]))
-    first_half, second_half = sin.chunk(2, -1)
-    rotate = _Rotation(cos, torch.cat([-first_half, second_half], -1))
+    rotations = _rotations(model, hidden, plan.positions)
     for number, layer in enumerate(decoder.layers, 1):
-        run = partial(_layer, layer, plan, rotate, number == len(decoder.layers))
+        run = partial(_layer, layer, plan, rotations, number == len(decoder.layers))
         recomputed = layer.gradient_checkpointing and layer.training and torch.is_grad_enabled()
         hidden = layer._gradient_checkpointing_func(run, hidden) if recomputed else run(hidden)
     return decoder.norm(hidden)
@@ -55,13 +70,13 @@ def logits(model: Any, plan: Plan) -> torch.Tensor:
     return projected.float()
 
 
-def _layer(layer: Any, plan: Plan, rotate: _Rotation, last: bool, hidden: torch.Tensor) -> torch.Tensor:
-    attention, mlp = layer.self_attn, layer.mlp
+def _layer(layer: Any, plan: Plan, rotations: Sequence[_Rotation], last: bool, hidden: torch.Tensor) -> torch.Tensor:
+    attention, mlp, (rotate_query, rotate_key) = layer.self_attn, layer.mlp, rotations
     projected = plan.project(hidden, (attention.q_proj, attention.k_proj, attention.v_proj), layer.input_layernorm)
     queries, keys, values = (each.view(hidden.shape[0], -1, attention.head_dim) for each in projected)
     if hasattr(attention, "q_norm"):  # Qwen3
         queries, keys = attention.q_norm(queries), attention.k_norm(keys)
-    attended = attend(plan, attention.layer_idx, rotate(queries) * attention.scaling, rotate(keys), values)
+    attended = attend(plan, attention.layer_idx, rotate_query(queries), rotate_key(keys), values)
     if last:  # the other places were needed only for their keys and values
         hidden, attended = hidden.index_select(0, plan.wanted), attended.index_select(0, plan.wanted)
     (mixed,) = plan.project(attended, (attention.o_proj,))

@@ -7,6 +7,7 @@ import torch
 from peft.tuners import lora
 
 from marl_agents.local.attention import one_by_one
+from marl_agents.local.norms import is_rms_norm
 from marl_agents.local.switches import turned_off
 
 _LARGE_MATRIX = 2**18  # for a smaller one, oneDNN takes longer to start than it saves
@@ -33,7 +34,7 @@ class PackedWeights:
     def project(self, inputs: torch.Tensor, linears: tuple[Any, ...], norm: Any = None) -> Sequence[torch.Tensor]:
         """What `one_by_one` returns."""
         if linears not in self._fused:
-            plain = all(map(_is_mergeable, linears)) and (norm is None or type(norm).__name__.endswith("RMSNorm"))
+            plain = all(map(_is_mergeable, linears)) and (norm is None or is_rms_norm(norm))
             self._fused[linears] = _Fused(linears, norm, self._dtype) if plain else None
         fused = self._fused[linears]
         return one_by_one(inputs, linears, norm) if fused is None else fused(inputs)
