@@ -1,7 +1,7 @@
 """Muon, the optimiser with which `nano`'s layers learn their warm start in fewer steps than with AdamW.
 
 It is momentum, with each matrix's update made nearly orthogonal (Jordan et al., 2024), and scaled so that it takes
-AdamW's learning rate (Liu et al., 2025). torch's own computes in bfloat16, which many processors must emulate.
+AdamW's learning rate (Liu et al., 2025). torch's own computes in bfloat16 even where that is emulated.
 """
 
 from collections import defaultdict
@@ -16,9 +16,10 @@ _ITERATIONS, _COEFFICIENTS = 5, (3.4445, -4.775, 2.0315)
 
 
 class Muon(torch.optim.Optimizer):
-    """Optimises `matrices` at the rate `learning_rate`."""
+    """Optimises `matrices` at the rate `learning_rate`. Updates are made orthogonal in `dtype`."""
 
-    def __init__(self, matrices: Sequence[torch.nn.Parameter], learning_rate: float) -> None:
+    def __init__(self, matrices: Sequence[torch.nn.Parameter], learning_rate: float, dtype: torch.dtype) -> None:
+        self._dtype = torch.float32 if dtype == torch.float16 else dtype  # small gradients would vanish in float16
         by_shape = defaultdict(list)
         for matrix in matrices:
             by_shape[matrix.shape].append(matrix)
@@ -32,7 +33,8 @@ class Muon(torch.optim.Optimizer):
             gradients = torch.stack([matrix.grad for matrix in matrices])
             momentum = self.state[matrices[0]].setdefault("momentum", torch.zeros_like(gradients))
             momentum.lerp_(gradients, 1 - _MOMENTUM)
-            updates = orthogonalised(gradients.lerp_(momentum, _MOMENTUM))  # Nesterov's look ahead
+            ahead = gradients.lerp_(momentum, _MOMENTUM)  # Nesterov's look ahead
+            updates = orthogonalised(ahead.to(self._dtype))
             size = _UPDATE_SIZE * max(matrices[0].shape) ** 0.5
             for matrix, update in zip(matrices, updates, strict=True):
                 matrix.mul_(1 - rate * _WEIGHT_DECAY).sub_(update, alpha=rate * size)

@@ -133,20 +133,22 @@ def _batches(roster: Roster, roles: Sequence[str], start: Part) -> Iterator[Sequ
         yield [lesson for lessons in rng.sample(kept, size) for lesson in lessons]
 
 
-def _optimisers(base: Base, parameters: Sequence[torch.nn.Parameter], rate: float) -> list[torch.optim.Optimizer]:
+def _optimisers(
+    base: Base, parameters: Sequence[torch.nn.Parameter], rate: float, dtype: torch.dtype
+) -> list[torch.optim.Optimizer]:
     """AdamW, but for the matrices in the layers of `nano`, which learns from nothing."""
     in_layers = set(base.model.get_decoder().layers.parameters()) if base.is_nano else set()
     matrices = [parameter for parameter in parameters if parameter in in_layers and parameter.ndim == 2]
     others = [parameter for parameter in parameters if parameter not in in_layers or parameter.ndim != 2]
     adamw = torch.optim.AdamW(others, rate, (0.9, 0.98), fused=True)
-    return [adamw, muon.Muon(matrices, rate)] if matrices else [adamw]
+    return [adamw, muon.Muon(matrices, rate, dtype)] if matrices else [adamw]
 
 
 def _steps(roster: Roster, base: Base, parameters: Sequence[torch.nn.Parameter], plan: Plan) -> Iterator[float]:
     """Minimise the mean cross-entropy of the teacher's moves. Yields each step's loss."""
     weights, steps = roster.weights.of(base.roles[0]), plan.start.warm_start_steps
     scorer = Scorer(weights.model, 1.0, plan.place.micro_batch_tokens, weights.autocast)
-    optimisers = _optimisers(base, parameters, plan.start.warm_start_learning_rate)
+    optimisers = _optimisers(base, parameters, plan.start.warm_start_learning_rate, weights.dtype)
     schedules = [get_cosine_schedule_with_warmup(optimiser, steps // 20, steps) for optimiser in optimisers]
     scaler = torch.amp.GradScaler(weights.base.device.type, enabled=weights.dtype == torch.float16)
     if plan.place.activation_checkpointing:
