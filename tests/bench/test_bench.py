@@ -9,8 +9,9 @@ import pytest
 from marl_agents import read_episodes
 from marl_agents.teams import checkpoints, write_json
 from marl_bench import cells
-from marl_bench.cli import app
+from marl_bench.cli import app, benchmarking
 from marl_bench.report.page import verdicts
+from marl_bench.runner import pools
 from marl_bench.runner.agenda import make_agenda
 from marl_bench.runner.recipe import built_in, read_recipe
 from marl_bench.runner.requests import with_flags
@@ -610,3 +611,25 @@ def test_a_bad_recipe_is_refused_before_anything_runs(fresh, recipe, flags, mess
     with pytest.raises(UsageError, match=message):
         bench(*flags, recipe="bad.yaml")
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("key", "flags", "cores", "expected"),
+    [
+        ("", [], 8, 1),
+        ("jobs: 5", [], 8, 5),
+        ("jobs: 5", [], 2, 2),
+        ("jobs: 5", ["--jobs", 7], 2, 7),
+        ("jobs: 5", ["--jobs", 1], 8, 1),
+        ("jobs: 5", ["--model", "large"], 8, 1),
+        ("jobs: 5", ["--gpus-per-cell", 1], 8, 1),
+    ],
+)
+def test_a_recipe_says_how_many_cells_run_at_once(tmp_path, monkeypatch, key, flags, cores, expected):
+    recipe, counts = tmp_path / "recipe.yaml", []
+    recipe.write_text(f"{key}\nenvironments: [math_hier-v0]\nmethods: [grpo]", encoding="utf-8")
+    monkeypatch.setattr(pools, "cores", lambda: cores)
+    monkeypatch.setattr(benchmarking, "run_cells", lambda _, __, workers: counts.append(workers.count))
+    app(["bench", str(recipe), "--out", str(tmp_path / "out"), *map(str, flags)], standalone_mode=False)
+    assert counts == [expected]
+    assert "jobs" not in next(read_recipe(str(recipe)).jobs()).request["set"]  # so stored cells stay valid

@@ -171,7 +171,7 @@ def bench(
     model: Annotated[str | None, Option(help="In place of the recipe's.")] = None,
     data: Annotated[str | None, Option(help="In place of the recipe's.")] = None,
     settings: TrainerSettings = None,
-    jobs: Annotated[int, Option(min=1, help="Cells at once.")] = 1,
+    jobs: Annotated[int | None, Option(min=1, help="Cells at once. By default, the recipe's `jobs`.")] = None,
     gpus_per_cell: Annotated[float, Option(min=0, help="With --jobs or Ray, the GPUs that a cell gets.")] = 0,
     ray_address: Annotated[str | None, Option(metavar="HOST:PORT", help="Run cells on Ray; `local` starts it.")] = None,
 ) -> None:
@@ -182,7 +182,7 @@ def bench(
     from marl_bench.cli.benchmarking import conclude, run_cells, show_agenda
     from marl_bench.cli.flags import assignments
     from marl_bench.runner.agenda import make_agenda
-    from marl_bench.runner.pools import Workers
+    from marl_bench.runner.pools import Workers, cores
     from marl_bench.runner.recipe import read_recipe
     from marl_bench.runner.requests import named_sets, with_flags
     from marl_envs import UsageError
@@ -203,6 +203,8 @@ def bench(
     if dry_run:
         show_agenda(survey(), folder)
     else:
+        if jobs is None:  # the recipe's number is meant for its own model, on this machine's cores
+            jobs = 1 if model or gpus_per_cell or ray_address else min(chosen.most_at_once, cores())
         failures = run_cells(chosen, survey, Workers(jobs, gpus_per_cell, ray_address))
         conclude(folder, chosen.baseline, failures)
 

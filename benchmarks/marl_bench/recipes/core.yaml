@@ -1,6 +1,7 @@
 # The standard benchmark. docs/core.md describes its tasks, and how these settings were chosen.
 seeds: 10
 first_seed: 100
+jobs: 5
 always: [grpo]
 model: nano
 level: 0

@@ -1,5 +1,6 @@
 # A first comparison. The budget ends while validation success is still rising, since at the ceiling all methods tie.
 seeds: 5
+jobs: 5
 model: nano
 level: 0
 max_generated_tokens: 12000

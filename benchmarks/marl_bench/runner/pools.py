@@ -23,6 +23,11 @@ class Workers:
     ray_address: str | None = None
 
 
+def cores() -> int:
+    """The physical cores, which local workers share."""
+    return psutil.cpu_count(logical=False) or 1
+
+
 def _here(function: Callable[..., Any], *arguments: Any) -> Future:
     future: Future = Future()
     try:
@@ -72,7 +77,7 @@ def pool(workers: Workers) -> Iterator[Submit]:
         slots = context.SimpleQueue()
         for worker in range(jobs):
             slots.put(_devices(worker, gpus))
-        threads, earlier = max(1, (psutil.cpu_count(logical=False) or 1) // jobs), multiprocessing.active_children()
+        threads, earlier = max(1, cores() // jobs), multiprocessing.active_children()
         with ProcessPoolExecutor(jobs, context, _prepare_worker, (threads, slots)) as executor:
             try:
                 yield executor.submit

@@ -82,6 +82,8 @@ class Recipe:
     """The methods that run beside the baseline and those that `--algo` names. `None` is all."""
     shipped: Path | None = None
     """A benchmark folder whose cells may stand in for the baseline's, and join the report."""
+    most_at_once: int = 1
+    """How many cells may run at once, on a machine with that many cores. It is the recipe's key `jobs`."""
     overrides: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -162,6 +164,7 @@ def read_recipe(spec: str) -> Recipe:
     seeds = converted(f"{path}: the number of seeds", content.pop("seeds", 3), _Count)
     tuning_seeds = converted(f"{path}: tuning_seeds", content.pop("tuning_seeds", _TUNING_SEEDS), _Count)
     first_seed = converted(f"{path}: first_seed", content.pop("first_seed", 0), _Seed)
+    most_at_once = converted(f"{path}: jobs", content.pop("jobs", 1), _Count)
     always = converted(f"{path}: always", content.pop("always", None), list[str] | None)
     environments = _section(content.pop("environments", None), "environments", "env", path)
     methods = _section(content.pop("methods", None), "methods", "algo", path)
@@ -177,7 +180,7 @@ def read_recipe(spec: str) -> Recipe:
                 raise unknown(f"method of {name} in {path}:", method, methods)
     common = _flags(content, str(path))
     shipped = SHIPPED / spec if spec in built_in() and (SHIPPED / spec / "cells").is_dir() else None
-    return Recipe(seeds, common, environments, methods, menus, tuning_seeds, first_seed, always, shipped)
+    return Recipe(seeds, common, environments, methods, menus, tuning_seeds, first_seed, always, shipped, most_at_once)
 
 
 def _section(entries: Any, key: str, flag: str, path: Path) -> dict[str, dict[str, Any]]:
