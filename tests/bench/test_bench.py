@@ -633,3 +633,10 @@ def test_a_recipe_says_how_many_cells_run_at_once(tmp_path, monkeypatch, key, fl
     app(["bench", str(recipe), "--out", str(tmp_path / "out"), *map(str, flags)], standalone_mode=False)
     assert counts == [expected]
     assert "jobs" not in next(read_recipe(str(recipe)).jobs()).request["set"]  # so stored cells stay valid
+
+
+@pytest.mark.parametrize(("allowed", "expected"), [(2, 2), (128, 64)])
+def test_workers_share_only_the_cores_that_the_process_may_use(monkeypatch, allowed, expected):
+    monkeypatch.setattr(pools.psutil, "cpu_count", lambda logical: 64)
+    monkeypatch.setattr(pools.os, "sched_getaffinity", lambda _: set(range(allowed)), raising=False)
+    assert pools.cores() == expected

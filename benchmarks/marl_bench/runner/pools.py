@@ -24,8 +24,9 @@ class Workers:
 
 
 def cores() -> int:
-    """The physical cores, which local workers share."""
-    return psutil.cpu_count(logical=False) or 1
+    """The physical cores that local workers share. A scheduler such as Slurm may allow this process fewer."""
+    physical = psutil.cpu_count(logical=False) or 1
+    return min(physical, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else physical
 
 
 def _here(function: Callable[..., Any], *arguments: Any) -> Future:
