@@ -24,12 +24,13 @@ def draft(prompt, tokens=()):
     [
         ([10, 11, 12, 13, 14, 15, 16, 17], [10, 11, 12, 13], 9, [14, 15, 16]),
         ([10, 11, 12, 13, 14, 15, 16, 17], [10, 11, 12, 13], 2, [14, 15]),
-        ([10, 11, 12, 13, 14], [11], 9, []),
+        ([10, 11, 12, 13, 14], [11], 9, [12]),
+        ([10, 11, 12, 13, 14], [15], 9, []),
         ([10, 11, 12, 20, 21, 11, 12, 30, 31], [10, 11, 12], 9, [20, 21]),
         ([10, 11, 12, 13, 14, STOP, 15], [10, 11, 12, 13], 9, [14]),
         ([0xD800, 262_143, 0, 7], [0xD800, 262_143], 9, [0]),
     ],
-    ids=["copied", "capped", "one token is no match", "the longest match", "up to a stop", "any id"],
+    ids=["copied", "capped", "one token", "no match", "the longest match", "up to a stop", "any id"],
 )
 def test_a_guess_is_what_followed_the_same_tokens_before(prompt, tokens, most, expected):
     assert Guesser([draft(prompt, tokens)], {STOP}).guess(0, most) == expected

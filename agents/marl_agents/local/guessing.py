@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from marl_agents.local.drafts import Draft
 
-_MATCHES = (2, 3, 4, 6, 8)  # the lengths of ending that are looked for
+_MATCHES = (1, 2, 3, 4, 6, 8)  # the lengths of ending that are looked for
 _NEIGHBOURS = 4  # on each side
 
 
@@ -34,7 +34,7 @@ class Guesser:
             if not texts:
                 break
             sequels = (text[text.rfind(ending, 0, -1) + len(ending) :] for text in texts)
-            guessed = max(sequels, key=len)[: min(most, length - 1)]
+            guessed = max(sequels, key=len)[: min(most, max(1, length - 1))]
         return list(takewhile(lambda token: token not in self._stop_ids, map(ord, guessed)))
 
     def _reply(self, place: int) -> str:
