@@ -44,6 +44,19 @@ def test_a_draft_follows_a_neighbour_that_is_ahead():
     assert guesser.guess(1, 9) == [13, 14] and guesser.guess(0, 9) == []
 
 
+@pytest.mark.parametrize(("pass_tokens", "expected"), [(2048, [7]), (6, [6, 1])], ids=["whole", "cut at the guess"])
+def test_the_prompts_own_pass_confirms_a_guess(tokenizer, monkeypatch, pass_tokens, expected):
+    monkeypatch.setattr(decoding, "_PREFILL_TOKENS", pass_tokens)
+    model = small_model(tokenizer)
+    model.lm_head = torch.nn.Linear(32, model.config.vocab_size)
+    model.lm_head.bias.data[5] += 6
+    passes, reply = count_tokens(model), Draft((7, 8, 5, 9, 7, 8), 2, Random(0))
+    with torch.no_grad():
+        decoding.Decoder(model, Sampling(temperature=0), {STOP}).complete([reply])
+    assert reply.tokens == [5, 5] and passes == expected
+    assert reply.logprobs == pytest.approx(plain_logprobs(model, Text(reply.prompt, (5, 5))).tolist(), abs=1e-4)
+
+
 def play(model, temperature, seed):
     """Two turns of replies of uneven limits. The second's prompts run through the first's right and wrong guesses."""
     rng, decoder, played = Random(seed), decoding.Decoder(model, Sampling(temperature=temperature), {STOP}), []

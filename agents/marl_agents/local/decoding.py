@@ -139,19 +139,18 @@ class Decoder:
         self._cache.reserve(len(self._tree) + sum(draft.limit for draft in drafts), budget)
         if self._cache.capacity != capacity and forward.takes_graphs(self._model):
             self._graphs = Graphs(self._model)
-        logits = self._prefill(list(runs.values()))
-        row_of = {int(run.path[-1]): row for row, run in enumerate(runs.values())}
         live = [_Cursor(place, draft, runs[draft.prompt].path) for place, draft in enumerate(drafts)]
         guesser = Guesser(drafts, self._stop_ids)
-        while live := self._advance(live, logits, row_of):
+        steps = self._steps(live, guesser)
+        logits = self._prefill(steps, [run.start for run in runs.values()])
+        while live := self._advance(live, steps, logits):
             steps = self._steps(live, guesser)
-            nodes = [node for path, start, stop in steps for node in path[start:stop].tolist()]
-            logits = self._logits(steps, range(len(nodes)), self._graphs)
-            row_of = {node: row for row, node in enumerate(nodes)}
+            logits = self._logits(steps, range(sum(step.stop - step.start for step in steps)), self._graphs)
 
-    def _advance(self, live: list[_Cursor], logits: torch.Tensor, row_of: dict[int, int]) -> list[_Cursor]:
-        """Extend each draft for as long as its last node has a row of `logits`. Returns those that are not done."""
-        ready = live
+    def _advance(self, live: list[_Cursor], steps: list[Run], logits: torch.Tensor) -> list[_Cursor]:
+        """Extend each draft while `steps` hold its last node, whose `logits` are known. Returns those not done."""
+        nodes = [node for path, start, stop in steps for node in path[start:stop].tolist()]
+        row_of, ready = {node: row for row, node in enumerate(nodes)}, live
         while ready:
             rows = [row_of[cursor.node] for cursor in ready]
             extend([cursor.draft for cursor in ready], logits, rows, self._sampling, self._stop_ids)
@@ -181,19 +180,19 @@ class Decoder:
             plan.project = self._packed.project
         return (graphs.logits(plan) if graphs else layers.logits(self._model, plan))[: len(wanted)]
 
-    def _prefill(self, runs: list[Run]) -> torch.Tensor:
-        """Compute the new tokens of each prompt, and return the logits after each prompt's last token."""
+    def _prefill(self, steps: list[Run], cached: list[int]) -> torch.Tensor:
+        """The logits of each prompt's first step. The prompt is computed with it, but for its `cached` tokens."""
         logits = []
         chunk: list[Run] = []
         wanted: list[int] = []
         tokens = 0
-        for path, start, stop in runs:
-            start = min(start, stop - 1)  # a wholly cached prompt still needs its last token run: logits are not kept
+        for (path, last_of_prompt, stop), known in zip(steps, cached, strict=True):
+            start = min(known, last_of_prompt)  # a wholly cached prompt still runs its last token: no logits are kept
             while start < stop:
                 end = min(stop, start + _PREFILL_TOKENS - tokens)
                 chunk.append(Run(path, start, end))
+                wanted += [tokens + position - start for position in range(max(start, last_of_prompt), end)]
                 tokens, start = tokens + end - start, end
-                wanted += [tokens - 1] * (end == stop)
                 if tokens == _PREFILL_TOKENS:
                     logits.append(self._logits(chunk, wanted))
                     chunk, wanted, tokens = [], [], 0
