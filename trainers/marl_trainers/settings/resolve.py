@@ -31,10 +31,10 @@ _PRESETS: dict[str, dict[str, Any]] = {
 }  # fmt: skip
 _NANO_WARM_START = {"warm_start_steps": 400, "warm_start_learning_rate": 8e-3}  # its optimiser is Muon
 _SMALL_ON_LOADED_DATA = {"warm_start_steps": 100, "warm_start_batch_size": 8}  # real tasks vary more
-# Where those episodes would miss some tasks, more are played. Learning in half the layers more than pays for them.
+# Where those episodes would miss some tasks, more are played. To pay for part of that, half the layers learn.
 _FEW_TASKS = 800
 _SMALL_ON_MANY_TASKS = {
-    "warm_start_steps": 250, "warm_start_batch_size": 4, "warm_start_learning_rate": 2e-4, "trained_depth": 0.5,
+    "warm_start_steps": 500, "warm_start_batch_size": 4, "warm_start_learning_rate": 2e-4, "trained_depth": 0.5,
 }  # fmt: skip
 _KEPT_ON_RESUME = (
     "warm_start_steps", "warm_start_batch_size", "warm_start_learning_rate", "warm_start_recall", "warm_start_teacher",
