@@ -9,6 +9,7 @@ import torch
 
 from marl_agents.local import blocks
 from marl_agents.local.attention import Buckets, Plan, Store
+from marl_agents.local.precision import product_dtype
 from marl_agents.local.stores import Cache
 from marl_agents.local.switches import turned_off
 from marl_agents.local.tree import Run, TokenTree
@@ -19,9 +20,7 @@ _FUSED_QUERIES = 32  # of a key head in a block. With more, plain products are f
 
 
 def compute_dtype(model: Any) -> torch.dtype:
-    weight = model.get_input_embeddings().weight
-    device = weight.device.type
-    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
+    return product_dtype(model.get_input_embeddings().weight)
 
 
 def key_shape(model: Any) -> tuple[int, int]:

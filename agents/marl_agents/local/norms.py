@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 
+from marl_agents.local.precision import product_dtype
+
 
 def is_rms_norm(norm: Any) -> bool:
     """Whether `norm` is the model's own, and not one that an adapter has wrapped."""
@@ -14,9 +16,7 @@ def normalised(inputs: torch.Tensor, norm: Any) -> torch.Tensor:
     """What `norm` makes of (tokens, width), in the precision that the linear layers after it would cast it to."""
     if not is_rms_norm(norm):
         return norm(inputs)
-    device = inputs.device.type
-    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else inputs.dtype
-    return _RMSNorm.apply(inputs.float(), norm.weight.float(), norm.variance_epsilon, dtype)
+    return _RMSNorm.apply(inputs.float(), norm.weight.float(), norm.variance_epsilon, product_dtype(inputs))
 
 
 class _RMSNorm(torch.autograd.Function):
