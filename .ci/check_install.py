@@ -49,6 +49,7 @@ def check_wheel(wheel: Path) -> None:
         require(
             {name.partition("/")[0] for name in names} == PACKAGES, "the wheel holds more or less than the packages"
         )
+        require("marl_agents/local/kernels/vectors.h" in names, "the wheel lacks the kernels' source")
         require(not any(b"BEGIN SOLUTION" in archive.read(name) for name in names), "the wheel holds a solution")
 
 

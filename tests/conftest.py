@@ -25,6 +25,18 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture
+def no_compiler(monkeypatch):
+    """Decoding then takes torch's operations, as it does on a GPU."""
+    monkeypatch.setenv("CC", "no-such-compiler")
+
+
+@pytest.fixture(params=["kernels", "torch"])
+def either_decoder(request):
+    if request.param == "torch":
+        request.getfixturevalue("no_compiler")
+
+
+@pytest.fixture
 def env():
     env = marl_envs.make("math_hier-v0", level=0)
     env.reset(seed=0)

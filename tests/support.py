@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -59,6 +60,12 @@ def small_model(tokenizer, kind="llama", seed=0, **changes):
     torch.manual_seed(seed)
     config = AutoConfig.for_model(kind, vocab_size=len(tokenizer), initializer_range=0.2, **ids, **shape | changes)
     return AutoModelForCausalLM.from_config(config).eval()
+
+
+def has_kernels(dtype):
+    from marl_agents.local.kernels import build
+
+    return build.instructions(dtype) is not None and shutil.which("cc") is not None
 
 
 def team(model, tokenizer, **sampling):

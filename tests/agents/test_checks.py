@@ -7,11 +7,13 @@ import torch
 
 from marl_agents import rollout
 from marl_agents.local import attention, checks, forward, graphs, packed, stores
+from marl_agents.local.kernels import model as compiled
 from marl_agents.local.scoring import Scorer
 from marl_agents.local.switches import turned_off
 from marl_bench.cli.checking import check
-from support import plain_logprobs, short_games, small_model, team
+from support import has_kernels, plain_logprobs, short_games, small_model, team
 
+needs_kernels = pytest.mark.skipif(not has_kernels(torch.float32), reason="the kernels cannot be built here")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 
@@ -39,10 +41,22 @@ def cache_at_the_wrong_nodes(patch):
 
 
 def pack_into_nan(patch):
-    patch.setattr(packed, "_merged_weight", lambda linear: linear.weight * torch.nan)
+    patch.setattr(packed, "merged_weight", lambda linear: linear.weight * torch.nan)
+
+
+def see_only_the_first_key(patch):
+    list_keys = compiled.list_keys
+
+    def blinded(*arguments):
+        lists = list_keys(*arguments)
+        lists.keys[lists.keys[:, 0] > 0, 1] = 0
+        return lists
+
+    patch.setattr(compiled, "list_keys", blinded)
 
 
 def replay_a_stale_output(patch):
+    patch.setenv("CC", "no-such-compiler")
     patch.setattr(forward, "takes_graphs", lambda model: "cuda_graphs" not in turned_off(model))
     patch.setattr(graphs, "_capture", lambda step, pool: step().clone)
 
@@ -55,6 +69,7 @@ def replay_a_stale_output(patch):
         (fail_to_compile, "flex_attention", "failed with RuntimeError: no kernel image"),
         (cache_at_the_wrong_nodes, "tree_decoding", "differs"),
         (pack_into_nan, "packed_weights", "it "),
+        pytest.param(see_only_the_first_key, "cpu_kernels", "differs", marks=needs_kernels),
         (replay_a_stale_output, "cuda_graphs", "differs"),
     ],
 )
@@ -80,9 +95,8 @@ def test_sound_paths_stay_on_and_the_model_is_left_as_it_was(kind, dtype, tokeni
     model, random_state = small_model(tokenizer, kind).train(), torch.get_rng_state()
     with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
         used = [finding.name for finding in checks.check_fast_paths(model) if finding.used]
-    assert used == ([] if kind == "gpt2" else ["prefix_trees", "tree_decoding", "packed_weights"]) and not turned_off(
-        model
-    )
+    expected = ["prefix_trees", "tree_decoding", "packed_weights"] + ["cpu_kernels"] * has_kernels(dtype)
+    assert used == ([] if kind == "gpt2" else expected) and not turned_off(model)
     assert model.training and all(
         parameter.requires_grad and parameter.grad is None for parameter in model.parameters()
     )
@@ -92,7 +106,7 @@ def test_sound_paths_stay_on_and_the_model_is_left_as_it_was(kind, dtype, tokeni
 def test_the_command_reports_every_path(capsys):
     check(as_json=True)
     report = json.loads(capsys.readouterr().out)
-    assert report["device"] and len(report["paths"]) == 5
+    assert report["device"] and len(report["paths"]) == 6
     assert report["paths"][0] == {"name": "prefix_trees", "agrees": True, "used": True, "note": ""}
     assert all(path["used"] == bool(path["agrees"]) for path in report["paths"])
 
@@ -104,4 +118,4 @@ def test_every_real_kernel_agrees(kind, tokenizer):
     model = small_model(tokenizer, kind, hidden_size=128, head_dim=32, initializer_range=0.08).cuda()
     with torch.autocast("cuda", torch.bfloat16):
         findings = checks.check_fast_paths(model)
-    assert [finding for finding in findings if not finding.used] == []
+    assert [finding.name for finding in findings if not finding.used] == ["cpu_kernels"]

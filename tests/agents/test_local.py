@@ -25,6 +25,7 @@ KINDS = ["llama", "qwen2", "qwen3", "gpt2"]
 
 @pytest.mark.parametrize("template", [None, REWRITING], ids=["plain", "rewriting"])
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.usefixtures("either_decoder")
 def test_each_turn_keeps_the_ids_and_probabilities_it_was_drawn_with(kind, template, tokenizer):
     tokenizer = copy.deepcopy(tokenizer)
     tokenizer.chat_template = template or tokenizer.chat_template
@@ -45,6 +46,7 @@ def test_each_turn_keeps_the_ids_and_probabilities_it_was_drawn_with(kind, templ
 
 @pytest.mark.parametrize("cache_bytes", [decoding._CACHE_BYTES, 40_000], ids=["cached", "evicted"])
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.usefixtures("either_decoder")
 def test_greedy_rollouts_equal_uncached_generation(kind, cache_bytes, tokenizer, monkeypatch):
     monkeypatch.setattr(decoding, "_CACHE_BYTES", cache_bytes)
     monkeypatch.setattr(decoding, "_PREFILL_TOKENS", 20)
@@ -55,6 +57,7 @@ def test_greedy_rollouts_equal_uncached_generation(kind, cache_bytes, tokenizer,
             assert tuple(ids[0, len(turn.prompt_ids) :].tolist()) == turn.token_ids
 
 
+@pytest.mark.usefixtures("either_decoder")
 def test_bfloat16_decoding_follows_new_weights_after_a_release(tokenizer):
     model = small_model(tokenizer, "qwen2")
     policies = team(model, tokenizer, temperature=1.0)
@@ -68,6 +71,7 @@ def test_bfloat16_decoding_follows_new_weights_after_a_release(tokenizer):
             assert turn.logprobs == pytest.approx(plain_logprobs(model, turn).tolist(), abs=0.15)
 
 
+@pytest.mark.usefixtures("no_compiler")
 def test_replaying_recorded_steps_gives_the_same_rollouts(tokenizer, monkeypatch):
     """All of the CUDA graph path but the capture itself: a replay here reads only the recorded plan's tensors."""
     policies = team(small_model(tokenizer), tokenizer, temperature=1.0, max_completion_length=12)
@@ -79,6 +83,7 @@ def test_replaying_recorded_steps_gives_the_same_rollouts(tokenizer, monkeypatch
     assert 0 < len(recorded) < 6 * 11 / 3
 
 
+@pytest.mark.usefixtures("either_decoder")
 def test_a_group_is_prefilled_once_and_the_cache_lasts_across_turns(tokenizer):
     model = small_model(tokenizer)
     counts = count_tokens(model)
@@ -229,6 +234,7 @@ def test_prompts_encoded_in_remembered_pieces_have_the_ids_of_the_whole_text(kin
 
 
 @pytest.mark.parametrize("options", [{}, {"use_rslora": True}, {"use_dora": True}, {"target_modules": ["v_proj"]}])
+@pytest.mark.usefixtures("either_decoder")
 def test_each_role_decodes_from_its_own_adapter_merged_into_a_copy(options, tokenizer):
     config = LoraConfig(**{"r": 2, "target_modules": "all-linear"} | options)
     model = get_peft_model(small_model(tokenizer, "qwen2"), config, "meta_thinker")
@@ -253,6 +259,7 @@ def test_each_role_decodes_from_its_own_adapter_merged_into_a_copy(options, toke
     assert all(torch.equal(value, before[name]) for name, value in model.state_dict().items())
 
 
+@pytest.mark.usefixtures("no_compiler")
 def test_large_float32_matrices_decode_from_their_blocked_copies(tokenizer):
     model = small_model(tokenizer, "qwen2", hidden_size=256, intermediate_size=1024, num_hidden_layers=1)
     before = copy.deepcopy(model.state_dict())

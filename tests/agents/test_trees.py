@@ -177,6 +177,7 @@ def test_large_attention_scores_keep_their_differences_in_bfloat16(fused):
 @pytest.mark.parametrize("most_fused", [0, 10**6], ids=["products", "fused"])
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-4), (torch.bfloat16, 0.15)], ids=str)
+@pytest.mark.usefixtures("no_compiler")
 def test_either_attention_decodes_as_the_model_does(tokenizer, monkeypatch, most_fused, kind, dtype, error):
     monkeypatch.setattr(forward, "_FUSED_QUERIES", most_fused)
     monkeypatch.setattr(attention, "_Blocks" if most_fused else "_fused", None)

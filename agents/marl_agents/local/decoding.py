@@ -13,6 +13,7 @@ from marl_agents.local import forward, layers
 from marl_agents.local.drafts import Draft, extend
 from marl_agents.local.graphs import Graphs
 from marl_agents.local.guessing import Guesser
+from marl_agents.local.kernels import model as compiled
 from marl_agents.local.packed import PackedWeights
 from marl_agents.local.stores import Cache
 from marl_agents.local.switches import turned_off
@@ -86,8 +87,13 @@ class Decoder:
             return 0
         return PackedWeights.size(model, forward.compute_dtype(model), cache_bytes(model.device) // 2)
 
+    @staticmethod
+    def takes_kernels(model: Any) -> bool:
+        """Whether that copy is a `CompiledModel` instead."""
+        return Decoder.packed_bytes(model) > 0 and compiled.serves(model)
+
     def clear(self) -> None:
-        self._packed: PackedWeights | None = None
+        self._packed: PackedWeights | compiled.CompiledModel | None = None
         self._budget = 0  # the tokens that the cache may hold
         self._evict()
 
@@ -95,7 +101,10 @@ class Decoder:
         """Share out the memory, now that a rollout begins and the last update has freed its own."""
         dtype, packed_bytes = forward.compute_dtype(self._model), self.packed_bytes(self._model)
         self._trees = self.takes_trees(self._model)
-        self._packed = PackedWeights(dtype) if packed_bytes else None
+        if self.takes_kernels(self._model):
+            self._packed = compiled.CompiledModel(self._model)
+        elif packed_bytes:
+            self._packed = PackedWeights(dtype)
         self._budget = (cache_bytes(self._model.device) - packed_bytes) // (self._values_a_token * dtype.itemsize)
 
     def _evict(self) -> None:
@@ -175,6 +184,8 @@ class Decoder:
         return steps
 
     def _logits(self, runs: Sequence[Run], wanted: Sequence[int], graphs: Graphs | None = None) -> torch.Tensor:
+        if isinstance(self._packed, compiled.CompiledModel):
+            return self._packed.logits(self._tree, runs, wanted, self._cache)
         plan = forward.make_plan(self._model, self._tree, runs, wanted, self._cache, few_shapes=graphs is not None)
         if self._packed is not None:
             plan.project = self._packed.project

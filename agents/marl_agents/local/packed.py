@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from peft.tuners import lora
 
 from marl_agents.local.attention import one_by_one
+from marl_agents.local.merging import is_mergeable, merged_weight
 from marl_agents.local.norms import is_rms_norm
 from marl_agents.local.switches import turned_off
 
@@ -34,7 +34,7 @@ class PackedWeights:
     def project(self, inputs: torch.Tensor, linears: tuple[Any, ...], norm: Any = None) -> Sequence[torch.Tensor]:
         """What `one_by_one` returns."""
         if linears not in self._fused:
-            plain = all(map(_is_mergeable, linears)) and (norm is None or is_rms_norm(norm))
+            plain = all(map(is_mergeable, linears)) and (norm is None or is_rms_norm(norm))
             self._fused[linears] = _Fused(linears, norm, self._dtype) if plain else None
         fused = self._fused[linears]
         return one_by_one(inputs, linears, norm) if fused is None else fused(inputs)
@@ -45,7 +45,7 @@ class _Fused:
 
     def __init__(self, linears: Sequence[Any], norm: Any, dtype: torch.dtype) -> None:
         self._sizes = [linear.out_features for linear in linears]
-        weights, width = [_merged_weight(linear) for linear in linears], linears[0].in_features
+        weights, width = [merged_weight(linear) for linear in linears], linears[0].in_features
         weight = weights[0] if len(weights) == 1 and norm is None else torch.cat(weights)
         self._floor = None
         if norm is not None:  # x / sqrt(mean(x^2) + epsilon) = sqrt(width) x / hypot(|x|, sqrt(width epsilon))
@@ -77,27 +77,3 @@ def _gains_from_blocks(weight: torch.Tensor) -> bool:
     if weight.dtype == torch.bfloat16:
         return torch.cpu._is_avx512_bf16_supported()
     return weight.dtype == torch.float32 and torch.cpu._is_avx2_supported() and weight.numel() >= _LARGE_MATRIX
-
-
-def _adapters(linear: Any) -> list[str]:
-    """The LoRA adapters that add to a layer's output now."""
-    if type(linear) is not lora.Linear or linear.disable_adapters:
-        return []
-    return [name for name in linear.active_adapters if name in linear.lora_A]
-
-
-def _is_mergeable(linear: Any) -> bool:
-    """Whether a layer is a plain one, or plain LoRA on one. Variants such as DoRA are not sums of matrices."""
-    if type(linear) is not lora.Linear:
-        return type(linear) is torch.nn.Linear
-    special = any(name in linear.lora_variant or linear.lora_bias[name] for name in _adapters(linear))
-    return type(linear.base_layer) is torch.nn.Linear and not linear.merged and not special
-
-
-def _merged_weight(linear: Any) -> torch.Tensor:
-    weight = linear.weight
-    for name in _adapters(linear):
-        down, up = linear.lora_A[name].weight.float(), linear.lora_B[name].weight.float()
-        with torch.autocast(weight.device.type, enabled=False):
-            weight = torch.addmm(weight.float(), up, down, alpha=linear.scaling[name])
-    return weight

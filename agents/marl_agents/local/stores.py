@@ -22,10 +22,14 @@ class Cache:
                     half[: len(kept)] = kept
 
     def extend(self, layer: int, nodes: torch.Tensor, new: Pair) -> Pair:
-        if layer not in self._layers:
-            self._layers[layer] = self._allocate(new)
-        for half, written in zip(self._layers[layer], new, strict=True):
+        for half, written in zip(self.of_layer(layer, new), new, strict=True):
             half.index_copy_(0, nodes, written)
+        return self._layers[layer]
+
+    def of_layer(self, layer: int, like: Pair) -> Pair:
+        """All of a layer's room, for keys and values `like` these."""
+        if layer not in self._layers:
+            self._layers[layer] = self._allocate(like)
         return self._layers[layer]
 
     def _allocate(self, like: Pair) -> Pair:

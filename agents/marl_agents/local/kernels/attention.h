@@ -1,0 +1,149 @@
+// Attention over a prefix tree, read straight from the cache.
+//
+// Neighbouring tokens form a block, whose queries lie side by side in the lanes of a few vectors. The block's keys come
+// a stretch at a time, and the softmax is kept up to date as they do (Milakov and Gimelshein, 2018).
+
+enum { QUERIES = 64, KEYS = 16 * ROWS, KEYS_AHEAD = 24, GROUPS = HEADS / KEY_HEADS, NODE_GAP = KEY_HEADS * DEPTH };
+enum { STEPS = DEPTH / PER_WORD, DEPTH_VECTORS = (DEPTH + LANES - 1) / LANES, PADDED_DEPTH = DEPTH_VECTORS * LANES };
+
+typedef struct {
+    int64_t node;
+    uint64_t seers;  // a bit for each of the block's queries that may see it
+} Key;
+
+// Fills in the `keys` and `ends` of `keys.py`. A token's path is the row `runs[token]` of `paths`.
+// `seers` is zero for every node, before and after.
+void list_keys(const int64_t *paths, const int64_t *runs, const int64_t *positions, const int64_t *firsts,
+               uint64_t *seers, Key *keys, int64_t *ends, int64_t blocks, int64_t longest) {
+    int64_t count = 0;
+    for (int64_t block = 0; block < blocks; block++) {
+        int64_t start = count;
+        for (int64_t token = firsts[block]; token < firsts[block + 1]; token++) {
+            uint64_t own = UINT64_MAX >> (QUERIES - GROUPS) << (token - firsts[block]) * GROUPS;
+            for (int64_t depth = 0; depth <= positions[token]; depth++) {
+                int64_t node = paths[runs[token] * longest + depth];
+                if (!seers[node]) keys[count++].node = node;
+                seers[node] |= own;
+            }
+        }
+        for (int64_t key = start; key < count; key++) {
+            keys[key].seers = seers[keys[key].node];
+            seers[keys[key].node] = 0;
+        }
+        ends[block] = count;
+    }
+}
+
+// A block's attention with one key head, as far as it has come.
+typedef struct {
+    ALIGNED Word queries[STEPS][QUERIES];
+    ALIGNED float sums[QUERIES][PADDED_DEPTH];  // of the weighted values
+    Floats peaks[QUERIES / LANES];              // the highest score
+    Floats totals[QUERIES / LANES];             // the sum of the weights
+    int count, vectors;
+} Block;
+
+// Some of its keys. Where they do not fill the last word, a key that nobody sees does.
+typedef struct {
+    ALIGNED Floats scores[KEYS][QUERIES / LANES];
+    ALIGNED Words weights[KEYS / PER_WORD][QUERIES / LANES];
+    ALIGNED Words values[KEYS / PER_WORD][DEPTH_VECTORS];
+    uint64_t seers[KEYS];
+    int count;
+} Stretch;
+
+// Makes a stretch of the first of the `left` keys that are `listed`: their scores, their seers and their values.
+static void score(const Block *block, Stretch *stretch, const Key *listed, int64_t left, const Operand *keys,
+                  const Operand *values) {
+    stretch->count = least(KEYS, (left + PER_WORD - 1) / PER_WORD * PER_WORD);
+    for (int first = 0; first < stretch->count; first += ROWS) {
+        ALIGNED Word gathered[ROWS][STEPS];
+        Floats numbers[DEPTH_VECTORS][ROWS];
+        UNROLLED for (int row = 0; row < ROWS; row++) {
+            int key = first + row;
+            int64_t at = listed[least(key, left - 1)].node * NODE_GAP;
+            int64_t later = listed[least(key + KEYS_AHEAD, left - 1)].node * NODE_GAP;
+            for (int entry = 0; entry < DEPTH; entry += CACHE_LINE / sizeof(Operand)) {
+                __builtin_prefetch(keys + later + entry);
+                __builtin_prefetch(values + later + entry);
+            }
+            stretch->seers[key] = key < left ? listed[key].seers : 0;
+            memcpy(gathered[row], keys + at, sizeof gathered[row]);
+            UNROLLED for (int entry = 0; entry < DEPTH; entry += LANES)
+                numbers[entry / LANES][row] = to_floats(values + at + entry, least(LANES, DEPTH - entry));
+        }
+        UNROLLED for (int row = 0; row < ROWS; row += PER_WORD)
+            UNROLLED for (int vector = 0; vector < DEPTH_VECTORS; vector++)
+                stretch->values[(first + row) / PER_WORD][vector] = to_words(numbers[vector] + row);
+        Product scoring = {
+            .left = gathered[0], .left_row_gap = STEPS, .left_step_gap = 1,
+            .right = block->queries[0], .right_step_gap = QUERIES,
+            .out = (float *)stretch->scores[first], .out_row_gap = QUERIES, .steps = STEPS,
+        };
+        multiply(scoring, ROWS, block->vectors);
+    }
+}
+
+// Turns the scores of one vector of queries into weights. What was summed under a lower peak shrinks to match.
+static void weigh(Block *block, Stretch *stretch, int vector) {
+    Words lane_bits;
+    for (int lane = 0; lane < LANES; lane++) lane_bits[lane] = 1 << lane;
+    Floats peak = block->peaks[vector], total = {0};
+    for (int key = 0; key < stretch->count; key++) {
+        Words unseen = (Words)(((uint32_t)(stretch->seers[key] >> vector * LANES) & lane_bits) == 0);
+        stretch->scores[key][vector] = choose(unseen, (Floats){0} - INFINITY, stretch->scores[key][vector]);
+        peak = larger(peak, stretch->scores[key][vector]);
+    }
+    for (int first = 0; first < stretch->count; first += PER_WORD) {
+        Floats weights[PER_WORD];
+        for (int key = 0; key < PER_WORD; key++) {
+            weights[key] = exponential(stretch->scores[first + key][vector] - peak);
+            total += weights[key];
+        }
+        stretch->weights[first / PER_WORD][vector] = to_words(weights);
+    }
+    Floats shrink = exponential(block->peaks[vector] - peak);
+    block->peaks[vector] = peak;
+    block->totals[vector] = block->totals[vector] * shrink + total;
+    for (int lane = 0; lane < least(LANES, block->count - vector * LANES); lane++)
+        for (int entry = 0; entry < PADDED_DEPTH; entry++) block->sums[vector * LANES + lane][entry] *= shrink[lane];
+}
+
+// Takes in all `count` keys that are `listed`.
+static void attend_block(Block *block, const Key *listed, int64_t count, const Operand *keys, const Operand *values) {
+    block->vectors = (block->count + LANES - 1) / LANES;
+    for (int vector = 0; vector < block->vectors; vector++) block->peaks[vector] = (Floats){0} - 1e30f;
+    for (int64_t first = 0; first < count; first += KEYS) {
+        Stretch stretch;
+        score(block, &stretch, listed + first, count - first, keys, values);
+        for (int vector = 0; vector < block->vectors; vector++) weigh(block, &stretch, vector);
+        Product summing = {
+            .left = (Word *)stretch.weights, .left_row_gap = 1, .left_step_gap = QUERIES,
+            .right = (Word *)stretch.values, .right_step_gap = PADDED_DEPTH,
+            .out = block->sums[0], .out_row_gap = PADDED_DEPTH, .steps = stretch.count / PER_WORD, .adds = 1,
+        };
+        multiply(summing, block->count, DEPTH_VECTORS);
+    }
+}
+
+// `keys` and `values` are (nodes, KEY_HEADS, DEPTH). The four arguments after `out` are a `KeyLists`.
+void attend(const Operand (*queries)[KEY_HEADS][GROUPS][DEPTH], const Operand *keys, const Operand *values,
+            Operand (*out)[KEY_HEADS][GROUPS][DEPTH], const int64_t *firsts, const Key *listed, const int64_t *ends,
+            int64_t blocks, int64_t threads) {
+#pragma omp parallel for collapse(2) schedule(dynamic) num_threads(threads)
+    for (int64_t number = 0; number < blocks; number++)
+        for (int head = 0; head < KEY_HEADS; head++) {
+            int64_t token = firsts[number], start = number ? ends[number - 1] : 0;
+            Block block = {.count = (firsts[number + 1] - token) * GROUPS};
+            for (int query = 0; query < block.count; query++) {
+                const Word *words = (const Word *)queries[token + query / GROUPS][head][query % GROUPS];
+                for (int step = 0; step < STEPS; step++) block.queries[step][query] = words[step];
+            }
+            attend_block(&block, listed + start, ends[number] - start, keys + head * DEPTH, values + head * DEPTH);
+            for (int query = 0; query < block.count; query++) {
+                Operand *own = out[token + query / GROUPS][head][query % GROUPS];
+                float scale = 1 / block.totals[query / LANES][query % LANES];
+                for (int entry = 0; entry < DEPTH; entry++) own[entry] = to_operand(block.sums[query][entry] * scale);
+            }
+        }
+}

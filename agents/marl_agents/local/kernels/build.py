@@ -1,0 +1,90 @@
+"""Compiling `decoder.c` with the system's C compiler, once for each shape of model and kind of processor."""
+
+import ctypes
+import hashlib
+import logging
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from marl_envs.cache import cache_root, intact, keep
+
+logger = logging.getLogger("marl_agents")
+_SOURCES, _LIBRARY = Path(__file__).parent, "decoder.so"
+_FLAGS = ("-O3", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-fopenmp", "-fPIC", "-shared")
+AVX2 = ("-mavx2", "-mfma")
+AVX512 = (*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl")
+_AS_C: dict[type, Callable[[Any], Any]] = {
+    torch.Tensor: lambda tensor: ctypes.c_void_p(tensor.data_ptr()),
+    np.ndarray: lambda array: ctypes.c_void_p(array.ctypes.data),
+    type(None): ctypes.c_void_p,
+    int: ctypes.c_int64,
+    float: ctypes.c_double,
+}
+
+
+class Shape(NamedTuple):
+    """The constants that `decoder.c` is compiled with."""
+
+    width: int
+    inner: int
+    heads: int
+    key_heads: int
+    depth: int
+    epsilon: float
+
+
+def call(function: Any, *arguments: torch.Tensor | np.ndarray | float | None) -> None:
+    """Call a function of the library. It gets only the address of an array, which must be contiguous."""
+    function(*[_AS_C[type(argument)](argument) for argument in arguments])
+
+
+def instructions(dtype: torch.dtype) -> tuple[str, ...] | None:
+    """The compiler's flags for computing in `dtype` on this processor, or `None` if torch should do it."""
+    vectors = {"AVX2": AVX2, "AVX512": AVX512}.get(torch.backends.cpu.get_cpu_capability())
+    if sys.platform != "linux" or vectors is None:
+        return None
+    if dtype == torch.float32:
+        return (*vectors, "-DBFLOAT16=0")
+    # AMX multiplies bfloat16 faster than vectors do, and torch uses it.
+    best = vectors == AVX512 and torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
+    return (*vectors, "-mavx512bf16", "-DBFLOAT16=1") if dtype == torch.bfloat16 and best else None
+
+
+def library(shape: Shape, dtype: torch.dtype) -> ctypes.CDLL | None:
+    """The compiled functions, or `None` where they cannot be had."""
+    compiler, flags = shlex.split(os.environ.get("CC") or "cc"), instructions(dtype)
+    if flags is None or shutil.which(compiler[0]) is None:
+        return None
+    constants = (f"-D{name.upper()}={value}" for name, value in shape._asdict().items())
+    return _built((*compiler, *_FLAGS, *flags, *constants))
+
+
+@cache
+def _built(command: tuple[str, ...]) -> ctypes.CDLL | None:
+    texts = [path.read_bytes() for path in sorted(_SOURCES.glob("*.[ch]"))]
+    folder = cache_root() / "kernels" / hashlib.sha256(repr((command, texts)).encode()).hexdigest()[:16]
+    try:
+        if intact(folder):
+            return ctypes.CDLL(folder / _LIBRARY)
+        with tempfile.TemporaryDirectory() as scratch:
+            built = Path(scratch, _LIBRARY)
+            subprocess.run([*command, _SOURCES / "decoder.c", "-o", built, "-lm"], check=True, capture_output=True)
+            keep(folder, lambda place: shutil.copy(built, place))
+            return ctypes.CDLL(built)
+    except subprocess.CalledProcessError as error:
+        cause = error.stderr.decode(errors="replace").strip().partition("\n")[0]
+    except OSError as error:
+        cause = str(error)
+    logger.warning("cpu_kernels is turned off, which is slower: %s could not build it (%s)", command[0], cause)
+    return None

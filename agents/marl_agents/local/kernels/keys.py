@@ -1,0 +1,41 @@
+"""What each token of a pass attends to, in the form that `attention.h` reads."""
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from marl_agents.local.blocks import Row
+from marl_agents.local.kernels.build import call
+
+QUERIES = 64
+"""The most that a block has for one key head: a bit each in a key's mask."""
+
+
+class KeyLists(NamedTuple):
+    firsts: np.ndarray
+    """The token at which each block begins, and then the number of tokens."""
+    keys: np.ndarray
+    """The nodes that each block sees, block after block, each with a mask of the queries that see it."""
+    ends: np.ndarray
+    """Where each block's keys end."""
+    blocks: int
+
+
+def list_keys(kernels: Any, row: Row, groups: int) -> KeyLists:
+    """`groups` query heads share a key head."""
+    firsts = _cut(row, QUERIES // groups)
+    blocks, longest = len(firsts) - 1, row.paths.shape[1]
+    paths = blocks + np.count_nonzero(np.diff(row.run))  # a block has one, and one more for each change of run
+    keys, ends = np.empty((paths * longest, 2), dtype=np.int64), np.empty(blocks, dtype=np.int64)
+    seers = np.zeros(row.paths.max() + 1, dtype=np.uint64)
+    call(kernels.list_keys, row.paths, row.run, row.positions, firsts, seers, keys, ends, blocks, longest)
+    return KeyLists(firsts, keys, ends, blocks)
+
+
+def _cut(row: Row, most: int) -> np.ndarray:
+    """Blocks of up to `most` neighbours, each of which shares at least half its path with the one before."""
+    halfway = row.positions[1:] // 2
+    strangers = row.paths[row.run[1:], halfway] != row.paths[row.run[:-1], halfway]
+    edges = [0, *(np.flatnonzero(strangers) + 1).tolist(), len(row.run)]
+    return np.array([first for start, end in pairwise(edges) for first in range(start, end, most)] + edges[-1:])

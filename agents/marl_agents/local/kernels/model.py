@@ -1,0 +1,139 @@
+"""A copy of a model that `decoder.c` runs."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from marl_agents.local import blocks
+from marl_agents.local.attention import Pair
+from marl_agents.local.forward import compute_dtype, key_shape
+from marl_agents.local.kernels.build import Shape, call, library
+from marl_agents.local.kernels.keys import QUERIES, list_keys
+from marl_agents.local.merging import is_mergeable, merged_weight
+from marl_agents.local.norms import is_rms_norm
+from marl_agents.local.stores import Cache
+from marl_agents.local.switches import turned_off
+from marl_agents.local.tree import Run, TokenTree
+
+
+def serves(model: Any) -> bool:
+    """For a model that `layers` serves: whether it has only parts that the kernels know, and they can be built."""
+    if model.device.type != "cpu" or "cpu_kernels" in turned_off(model) or model.config.hidden_act != "silu":
+        return False
+    decoder, shape = model.get_decoder(), _shape(model)
+    known = is_rms_norm(decoder.norm) and _is_plain(model.get_output_embeddings(), shape.width, model.config.vocab_size)
+    fits = shape.width % 2 == shape.inner % 2 == shape.depth % 2 == 0 and shape.heads // shape.key_heads <= QUERIES
+    if not (known and fits and all(_is_usual(layer, shape) for layer in decoder.layers)):
+        return False
+    return library(shape, compute_dtype(model)) is not None
+
+
+def _shape(model: Any) -> Shape:
+    """A model's config may hold anything, and only numbers may reach the compiler."""
+    config = model.config
+    sizes = config.hidden_size, config.intermediate_size, config.num_attention_heads, *key_shape(model)
+    return Shape._make([*map(int, sizes), float(config.rms_norm_eps)])
+
+
+def _is_usual(layer: Any, shape: Shape) -> bool:
+    """Whether a `layer` has plain parts of the `shape`. C would read past the end of smaller ones."""
+    attention, mlp = layer.self_attn, layer.mlp
+    queries, keys = shape.heads * shape.depth, shape.key_heads * shape.depth
+    sizes = {
+        attention.q_proj: (shape.width, queries),
+        attention.k_proj: (shape.width, keys),
+        attention.v_proj: (shape.width, keys),
+        attention.o_proj: (queries, shape.width),
+        mlp.gate_proj: (shape.width, shape.inner),
+        mlp.up_proj: (shape.width, shape.inner),
+        mlp.down_proj: (shape.inner, shape.width),
+    }
+    norms = [layer.input_layernorm, layer.post_attention_layernorm, *_head_norms(attention)]
+    return all(map(is_rms_norm, norms)) and all(_is_plain(linear, *size) for linear, size in sizes.items())
+
+
+def _is_plain(linear: Any, inputs: int, outputs: int) -> bool:
+    return is_mergeable(linear) and linear.weight.shape == (outputs, inputs) and linear.weight.is_cpu
+
+
+def _head_norms(attention: Any) -> list[Any]:
+    """Qwen3 has one for the queries and one for the keys."""
+    return [attention.q_norm, attention.k_norm] if hasattr(attention, "q_norm") else []
+
+
+class _Layer(NamedTuple):
+    before_attention: tuple[torch.Tensor, torch.Tensor | None, torch.Tensor | None]
+    """The panels of the queries, keys and values, and the gains of Qwen3's norms of the first two."""
+    after_attention: tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+
+
+class CompiledModel:
+    """Computes logits as the weights and the active adapter of a `model` were when this was made."""
+
+    def __init__(self, model: Any) -> None:
+        self._decoder, self._shape, self._dtype = model.get_decoder(), _shape(model), compute_dtype(model)
+        self._kernels: Any = library(self._shape, self._dtype)
+        self._scratch = torch.empty(self._kernels.scratch_bytes(), dtype=torch.uint8)
+        self._layers = [self._pack_layer(layer) for layer in self._decoder.layers]
+        self._head = self._pack([model.get_output_embeddings()], self._decoder.norm)
+        self._vocabulary: int = model.config.vocab_size
+        self._query_scale: float = self._decoder.layers[0].self_attn.scaling
+
+    def logits(self, tree: TokenTree, runs: Sequence[Run], wanted: Sequence[int], cache: Cache) -> torch.Tensor:
+        """(wanted, vocabulary), for places in the `runs` laid end to end. Their keys and values go in the `cache`."""
+        kernels, shape, threads, row = self._kernels, self._shape, torch.get_num_threads(), blocks.lay_out(runs, 0)
+        nodes, groups = row.nodes, shape.heads // shape.key_heads
+        assert len(tree) <= cache.capacity
+        ids = torch.tensor([tree.tokens[node] for node in nodes.tolist()])
+        hidden = self._decoder.embed_tokens(ids).float().contiguous()
+        tables = self._decoder.rotary_emb(hidden, torch.from_numpy(row.positions)[None])
+        cos, sin = (table.contiguous() for table in tables)
+        queries, attended = torch.empty(2, len(ids), shape.heads, shape.depth, dtype=self._dtype)
+        lists, like = list_keys(kernels, row, groups), Pair(*queries.new_empty(2, 0, shape.key_heads, shape.depth))
+        nodes_T, work = torch.from_numpy(nodes), (self._scratch, self._query_scale, len(ids), threads)
+        for number, layer in enumerate(self._layers):
+            stored = cache.of_layer(number, like)
+            call(kernels.begin_layer, hidden, *layer.before_attention, cos, sin, nodes_T, queries, *stored, *work)
+            if layer is self._layers[-1] and len(wanted) < len(ids):  # the others were needed only for their keys
+                if not wanted:
+                    return hidden.new_empty(0, self._vocabulary)
+                hidden, queries = hidden[wanted], queries[wanted]
+                lists = list_keys(kernels, blocks.Row(row.paths, row.run[wanted], row.positions[wanted]), groups)
+            call(kernels.attend, queries, *stored, attended, *lists, threads)
+            call(kernels.end_layer, hidden, attended, *layer.after_attention, self._scratch, len(hidden), threads)
+        logits = hidden.new_empty(len(hidden), self._vocabulary)
+        call(kernels.write_logits, hidden, self._head, logits, self._scratch, self._vocabulary, len(hidden), threads)
+        return logits
+
+    def _pack_layer(self, layer: Any) -> _Layer:
+        attention, mlp = layer.self_attn, layer.mlp
+        heads = self._pack([attention.q_proj, attention.k_proj, attention.v_proj], layer.input_layernorm)
+        query_gains, key_gains = [_floats(norm.weight) for norm in _head_norms(attention)] or [None, None]
+        gate_and_up = self._pack([mlp.gate_proj, mlp.up_proj], layer.post_attention_layernorm, gated=True)
+        mixing, down = self._pack([attention.o_proj]), self._pack([mlp.down_proj])
+        return _Layer((heads, query_gains, key_gains), (mixing, gate_and_up, down))
+
+    def _pack(self, linears: Sequence[Any], norm: Any = None, *, gated: bool = False) -> torch.Tensor:
+        """The panels of `linears` side by side, with the gains of the `norm` before them."""
+        weights, width = [_floats(merged_weight(linear)) for linear in linears], linears[0].weight.shape[1]
+        rows = np.concatenate([weight.data_ptr() + np.arange(len(weight)) * weight[0].nbytes for weight in weights])
+        biases = torch.cat([torch.zeros(len(each.weight)) if each.bias is None else each.bias for each in linears])
+        order = _panel_order(len(rows), self._kernels.panel_size(), parts=2 if gated else 1)
+        gains = torch.ones(width) if norm is None else norm.weight
+        panels = torch.empty(len(order), 4 + width * self._dtype.itemsize, dtype=torch.uint8)  # a bias is 4 bytes
+        arrays = rows[order], _floats(biases[order]), _floats(gains), panels
+        call(self._kernels.pack, *arrays, len(order), width, torch.get_num_threads())
+        return panels
+
+
+def _panel_order(outputs: int, size: int, parts: int) -> np.ndarray:
+    """The output in each column of each panel. A panel has an equal share of each part, whose last output repeats."""
+    share, by_part = size // parts, np.arange(outputs).reshape(parts, -1)
+    by_part = np.pad(by_part, [(0, 0), (0, -by_part.shape[1] % share)], mode="edge")
+    return by_part.reshape(parts, -1, share).swapaxes(0, 1).ravel()
+
+
+def _floats(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().float().contiguous()

@@ -1,0 +1,146 @@
+"""The decoder in C against the model's own forward pass, for each set of instructions that this processor has."""
+
+import copy
+import shutil
+from random import Random
+
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+
+from marl_agents import rollout
+from marl_agents.local.decoding import Decoder
+from marl_agents.local.kernels import build
+from marl_agents.local.kernels.model import CompiledModel
+from marl_agents.local.stores import Cache
+from marl_agents.local.tree import Run, TokenTree
+from support import has_kernels, plain_logprobs, short_games, small_model, team
+
+pytestmark = pytest.mark.skipif(not has_kernels(torch.float32), reason="the kernels cannot be built here")
+
+# No size is a whole number of vectors, panels or pieces, and the groups of heads are 7, 1 and 3.
+SHAPES = {
+    "llama": {"hidden_size": 42, "intermediate_size": 202, "num_attention_heads": 7, "num_key_value_heads": 1,
+              "head_dim": 6, "attention_bias": True, "mlp_bias": True},
+    "qwen2": {"hidden_size": 200, "intermediate_size": 34, "num_attention_heads": 2, "num_key_value_heads": 2,
+              "head_dim": 100},
+    "qwen3": {"hidden_size": 50, "intermediate_size": 66, "num_attention_heads": 6, "num_key_value_heads": 2,
+              "head_dim": 24},
+}  # fmt: skip
+
+
+def disturbed(tokenizer, kind):
+    """A new model's biases are 0 and its gains 1, which would hide a kernel that ignored them."""
+    model = small_model(tokenizer, kind, **SHAPES[kind])
+    for parameter in model.parameters():
+        scale = 0.3 if parameter.ndim == 1 else parameter.shape[1] ** -0.5
+        parameter.data = parameter.data * (parameter.ndim == 1) + scale * torch.randn_like(parameter)
+    return model
+
+
+def forest(vocabulary):
+    """Long and short trunks with branches at several depths, and sequences of their own."""
+    rng = Random(0)
+
+    def tokens(count):
+        return tuple(rng.choices(range(vocabulary), k=count))
+
+    trunks = [tokens(201), tokens(7)]
+    branches = [
+        trunk[: len(trunk) - cut] + tokens(length) for trunk in trunks for cut, length in [(0, 9), (0, 2), (5, 30)]
+    ]
+    return sorted([*branches, tokens(2), tokens(97)])
+
+
+def decode(model, sequences):
+    """The logits of each sequence's last two tokens: one from a long pass, and one from a step on its cache."""
+    tree, cache, compiled = TokenTree(), Cache(), CompiledModel(model)
+    runs = [tree.add(ids[:-1]) for ids in sequences]
+    cache.reserve(1000, 1000)
+    prompts = [Run(path, min(start, stop - 1), stop) for path, start, stop in runs]
+    ends = torch.tensor([stop - start for _, start, stop in prompts]).cumsum(0) - 1
+    first = compiled.logits(tree, prompts, ends.tolist(), cache)
+    steps = [Run(tree.add(ids).path, len(ids) - 1, len(ids)) for ids in sequences]
+    return torch.stack([first, compiled.logits(tree, steps, range(len(steps)), cache)], dim=1)
+
+
+@pytest.mark.parametrize("kind", SHAPES)
+@pytest.mark.parametrize(
+    ("vectors", "dtype", "error"),
+    [("AVX2", torch.float32, 1e-4), ("AVX512", torch.float32, 1e-4), ("AVX512", torch.bfloat16, 0.1)],
+    ids=["avx2", "avx512", "bfloat16"],
+)
+@torch.no_grad()
+def test_the_logits_are_the_model_s_with_any_number_of_threads(kind, vectors, dtype, error, tokenizer, monkeypatch):
+    if not has_kernels(dtype) or not set(getattr(build, vectors)) <= set(build.instructions(dtype)):
+        pytest.skip("this processor lacks the instructions")
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
+    model, sequences = disturbed(tokenizer, kind), forest(len(tokenizer))
+    plain = torch.stack([model(input_ids=torch.tensor([ids])).logits[0, -2:] for ids in sequences])
+    assert plain.std() > 0.5
+    with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
+        assert Decoder.takes_kernels(model)
+        found = decode(model, sequences)
+        monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+        assert torch.equal(decode(model, sequences), found)
+    assert (found - plain).abs().max() < error
+
+
+@torch.no_grad()
+def test_large_scores_and_gates_do_not_overflow(tokenizer):
+    model, sequences = disturbed(tokenizer, "llama"), forest(len(tokenizer))
+    for layer in model.get_decoder().layers:
+        layer.self_attn.q_proj.weight *= 50
+        layer.mlp.gate_proj.weight *= 200
+    plain = torch.stack([model(input_ids=torch.tensor([ids])).logits[0, -2:] for ids in sequences])
+    assert (decode(model, sequences) - plain).abs().max() < 0.02
+
+
+def with_dora(model):
+    return get_peft_model(model, LoraConfig(r=2, target_modules=["v_proj"], use_dora=True))
+
+
+def with_a_pruned_layer(model):
+    mlp = model.get_decoder().layers[1].mlp
+    mlp.gate_proj, mlp.up_proj, mlp.down_proj = torch.nn.Linear(32, 8), torch.nn.Linear(32, 8), torch.nn.Linear(8, 32)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("change", "settings"),
+    [
+        (with_dora, {}),
+        (with_a_pruned_layer, {}),
+        (copy.copy, {"hidden_act": "gelu"}),
+        (copy.copy, {"intermediate_size": 63}),
+    ],
+)
+def test_a_model_with_other_parts_decodes_in_torch(change, settings, tokenizer):
+    model = change(small_model(tokenizer, **settings))
+    assert Decoder.takes_kernels(small_model(tokenizer)) and not Decoder.takes_kernels(model)
+    (turn,) = rollout(short_games([0]), team(model, tokenizer, temperature=1.0), moves=1)[0].turns
+    assert turn.logprobs == pytest.approx(plain_logprobs(model, turn).tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize(("compiler", "lines"), [("no-such-compiler", 0), ("cc --no-such-flag", 1)])
+def test_play_goes_on_without_a_working_compiler(compiler, lines, tokenizer, monkeypatch, caplog):
+    monkeypatch.setenv("CC", compiler)
+    model = small_model(tokenizer)
+    for turn in rollout(short_games([0]), team(model, tokenizer, temperature=1.0))[0].turns:
+        assert turn.logprobs == pytest.approx(plain_logprobs(model, turn).tolist(), abs=1e-4)
+    assert len(caplog.messages) == lines
+    assert all("no-such-flag" in line and "\n" not in line for line in caplog.messages)
+
+
+def test_a_library_is_built_once_and_again_if_it_is_damaged(tmp_path, monkeypatch):
+    compilations, run = [], build.subprocess.run
+    monkeypatch.setenv("MARL_CACHE", str(tmp_path / "first"))
+    monkeypatch.setattr(build, "_built", build._built.__wrapped__)  # as in a new process
+    monkeypatch.setattr(build.subprocess, "run", lambda *given, **named: compilations.append(run(*given, **named)))
+    shape = build.Shape(2, 2, 1, 1, 2, 1e-6)
+    assert build.library(shape, torch.float32).panel_size() == build.library(shape, torch.float32).panel_size()
+    assert len(compilations) == 1
+    monkeypatch.setenv("MARL_CACHE", str(shutil.copytree(tmp_path / "first", tmp_path / "second")))
+    (stored,) = (tmp_path / "second").rglob("*.so")
+    stored.write_bytes(stored.read_bytes()[:5000])
+    assert build.library(shape, torch.float32).panel_size() > 0 and len(compilations) == 2
