@@ -43,6 +43,11 @@ class Shape(NamedTuple):
     depth: int
     epsilon: float
 
+    @property
+    def groups(self) -> int:
+        """How many query heads share a key head."""
+        return self.heads // self.key_heads
+
 
 def call(function: Any, *arguments: torch.Tensor | np.ndarray | float | None) -> None:
     """Call a function of the library. It gets only the address of an array, which must be contiguous."""
@@ -76,12 +81,12 @@ def _built(command: tuple[str, ...]) -> ctypes.CDLL | None:
     folder = cache_root() / "kernels" / hashlib.sha256(repr((command, texts)).encode()).hexdigest()[:16]
     try:
         if intact(folder):
-            return ctypes.CDLL(folder / _LIBRARY)
+            return ctypes.CDLL(str(folder / _LIBRARY))
         with tempfile.TemporaryDirectory() as scratch:
             built = Path(scratch, _LIBRARY)
             subprocess.run([*command, _SOURCES / "decoder.c", "-o", built, "-lm"], check=True, capture_output=True)
             keep(folder, lambda place: shutil.copy(built, place))
-            return ctypes.CDLL(built)
+            return ctypes.CDLL(str(built))
     except subprocess.CalledProcessError as error:
         cause = error.stderr.decode(errors="replace").strip().partition("\n")[0]
     except OSError as error:

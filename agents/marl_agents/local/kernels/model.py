@@ -24,7 +24,7 @@ def serves(model: Any) -> bool:
         return False
     decoder, shape = model.get_decoder(), _shape(model)
     known = is_rms_norm(decoder.norm) and _is_plain(model.get_output_embeddings(), shape.width, model.config.vocab_size)
-    fits = shape.width % 2 == shape.inner % 2 == shape.depth % 2 == 0 and shape.heads // shape.key_heads <= QUERIES
+    fits = shape.width % 2 == shape.inner % 2 == shape.depth % 2 == 0 and shape.groups <= QUERIES
     if not (known and fits and all(_is_usual(layer, shape) for layer in decoder.layers)):
         return False
     return library(shape, compute_dtype(model)) is not None
@@ -74,7 +74,9 @@ class CompiledModel:
 
     def __init__(self, model: Any) -> None:
         self._decoder, self._shape, self._dtype = model.get_decoder(), _shape(model), compute_dtype(model)
-        self._kernels: Any = library(self._shape, self._dtype)
+        kernels = library(self._shape, self._dtype)
+        assert kernels is not None
+        self._kernels = kernels
         self._scratch = torch.empty(self._kernels.scratch_bytes(), dtype=torch.uint8)
         self._layers = [self._pack_layer(layer) for layer in self._decoder.layers]
         self._head = self._pack([model.get_output_embeddings()], self._decoder.norm)
@@ -83,34 +85,44 @@ class CompiledModel:
 
     def logits(self, tree: TokenTree, runs: Sequence[Run], wanted: Sequence[int], cache: Cache) -> torch.Tensor:
         """(wanted, vocabulary), for places in the `runs` laid end to end. Their keys and values go in the `cache`."""
-        kernels, shape, threads, row = self._kernels, self._shape, torch.get_num_threads(), blocks.lay_out(runs, 0)
-        nodes, groups = row.nodes, shape.heads // shape.key_heads
         assert len(tree) <= cache.capacity
-        ids = torch.tensor([tree.tokens[node] for node in nodes.tolist()])
-        hidden = self._decoder.embed_tokens(ids).float().contiguous()
-        tables = self._decoder.rotary_emb(hidden, torch.from_numpy(row.positions)[None])
-        cos, sin = (table.contiguous() for table in tables)
-        queries, attended = torch.empty(2, len(ids), shape.heads, shape.depth, dtype=self._dtype)
-        lists, like = list_keys(kernels, row, groups), Pair(*queries.new_empty(2, 0, shape.key_heads, shape.depth))
-        nodes_T, work = torch.from_numpy(nodes), (self._scratch, self._query_scale, len(ids), threads)
-        for number, layer in enumerate(self._layers):
-            stored = cache.of_layer(number, like)
-            call(kernels.begin_layer, hidden, *layer.before_attention, cos, sin, nodes_T, queries, *stored, *work)
-            if layer is self._layers[-1] and len(wanted) < len(ids):  # the others were needed only for their keys
-                if not wanted:
-                    return hidden.new_empty(0, self._vocabulary)
-                hidden, queries = hidden[wanted], queries[wanted]
-                lists = list_keys(kernels, blocks.Row(row.paths, row.run[wanted], row.positions[wanted]), groups)
-            call(kernels.attend, queries, *stored, attended, *lists, threads)
-            call(kernels.end_layer, hidden, attended, *layer.after_attention, self._scratch, len(hidden), threads)
+        row = blocks.lay_out(runs, 0)
+        ids = torch.tensor([tree.tokens[node] for node in row.nodes.tolist()])
+        hidden = self._through_layers(self._decoder.embed_tokens(ids).float(), row, wanted, cache)
         logits = hidden.new_empty(len(hidden), self._vocabulary)
-        call(kernels.write_logits, hidden, self._head, logits, self._scratch, self._vocabulary, len(hidden), threads)
+        sizes = self._vocabulary, len(hidden), torch.get_num_threads()
+        call(self._kernels.write_logits, hidden, self._head, logits, self._scratch, *sizes)
         return logits
+
+    def _through_layers(
+        self, hidden: torch.Tensor, row: blocks.Row, wanted: Sequence[int], cache: Cache
+    ) -> torch.Tensor:
+        """The `wanted` tokens' last hidden states. `hidden` is overwritten on the way."""
+        kernels, shape, scratch, threads = self._kernels, self._shape, self._scratch, torch.get_num_threads()
+        tokens, nodes = len(hidden), torch.from_numpy(row.nodes)
+        cos, sin = (table.contiguous() for table in self._decoder.rotary_emb(hidden, torch.tensor(row.positions[None])))
+        queries, attended = torch.empty(2, tokens, shape.heads, shape.depth, dtype=self._dtype)
+        no_keys = queries.new_empty(0, shape.key_heads, shape.depth)
+        lists = list_keys(kernels, row, shape.groups)
+        for number, layer in enumerate(self._layers):
+            keys, values = cache.of_layer(number, like=Pair(no_keys, no_keys))
+            inputs, outputs = (*layer.before_attention, cos, sin, nodes), (queries, keys, values)
+            call(kernels.begin_layer, hidden, *inputs, *outputs, scratch, self._query_scale, tokens, threads)
+            if layer is self._layers[-1] and len(wanted) < tokens:  # the others were needed only for their keys
+                hidden, queries, tokens = hidden[wanted], queries[wanted], len(wanted)
+                if not tokens:
+                    break
+                lists = list_keys(kernels, blocks.Row(row.paths, row.run[wanted], row.positions[wanted]), shape.groups)
+            call(kernels.attend, queries, keys, values, attended, *lists, threads)
+            call(kernels.end_layer, hidden, attended, *layer.after_attention, scratch, tokens, threads)
+        return hidden
 
     def _pack_layer(self, layer: Any) -> _Layer:
         attention, mlp = layer.self_attn, layer.mlp
         heads = self._pack([attention.q_proj, attention.k_proj, attention.v_proj], layer.input_layernorm)
-        query_gains, key_gains = [_floats(norm.weight) for norm in _head_norms(attention)] or [None, None]
+        query_gains = key_gains = None
+        if norms := _head_norms(attention):
+            query_gains, key_gains = (_floats(norm.weight) for norm in norms)
         gate_and_up = self._pack([mlp.gate_proj, mlp.up_proj], layer.post_attention_layernorm, gated=True)
         mixing, down = self._pack([attention.o_proj]), self._pack([mlp.down_proj])
         return _Layer((heads, query_gains, key_gains), (mixing, gate_and_up, down))
