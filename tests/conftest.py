@@ -26,12 +26,12 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture
 def no_compiler(monkeypatch):
-    """Decoding then takes torch's operations, as it does on a GPU."""
+    """Decoding and attention then take torch's operations."""
     monkeypatch.setenv("CC", "no-such-compiler")
 
 
 @pytest.fixture(params=["kernels", "torch"])
-def either_decoder(request):
+def kernels_or_torch(request):
     if request.param == "torch":
         request.getfixturevalue("no_compiler")
 

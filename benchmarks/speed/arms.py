@@ -16,6 +16,8 @@ from trl.trainer.utils import selective_log_softmax
 from workloads import ROLE, Script, advantages, trained_turns
 
 from marl_agents import Group, Turn
+from marl_agents.local import forward
+from marl_agents.local.decoding import Decoder
 from marl_trainers import Algorithm, MultiAgentGRPOConfig, MultiAgentGRPOTrainer
 from marl_trainers.samplers import Play
 
@@ -152,6 +154,9 @@ def ours(setup: Setup, *, tie_half: bool = False) -> dict[str, Any]:
     trainer: Counting = Counting(
         setup.model, script.env, algorithm, args, processing_class=script.codec.tokenizer, callbacks=[meter]
     )
+    with setup.autocast():  # a machine compiles these once, and keeps them
+        Decoder.takes_kernels(setup.model)
+        forward.takes_compiled_attention(setup.model)
     Trainer.train(trainer)  # the steps alone, without the scores and saved weights before and after them
     return meter.result
 

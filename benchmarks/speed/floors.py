@@ -12,6 +12,7 @@ from marl_agents.local.packing import Scored
 from marl_agents.local.tree import TokenTree
 
 _ADAMW_BYTES = 28  # for a parameter: it reads the weight, the gradient and two moments, and writes three of them
+_TRIES = 40
 
 
 class Rates(NamedTuple):
@@ -20,11 +21,14 @@ class Rates(NamedTuple):
 
 
 def measure_rates(device: torch.device, dtype: torch.dtype) -> Rates:
-    """The best of five tries of a large matrix product, and of a sum over far more memory than the caches hold."""
+    """The best tries of a large matrix product, and of a sum over far more memory than the caches hold.
+
+    A busy machine needs many tries, since a low rate would raise the floors and flatter every arm.
+    """
 
     def best(work: Callable[[], object]) -> float:
         times = []
-        for _ in range(5):
+        for _ in range(_TRIES):
             began = now(device)
             work()
             times.append(now(device) - began)

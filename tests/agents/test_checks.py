@@ -8,6 +8,7 @@ import torch
 from marl_agents import rollout
 from marl_agents.local import attention, checks, forward, graphs, packed, stores
 from marl_agents.local.kernels import model as compiled
+from marl_agents.local.kernels import training
 from marl_agents.local.scoring import Scorer
 from marl_agents.local.switches import turned_off
 from marl_bench.cli.checking import check
@@ -24,6 +25,17 @@ def fail(*_, **__):
 def ignore_the_mask(patch):
     weigh = attention._weigh
     patch.setattr(attention, "_weigh", lambda rows, mask, *rest: weigh(rows, torch.zeros_like(mask), *rest))
+
+
+def lose_the_totals_of_the_softmax(patch):
+    call = training.call
+
+    def forgetful(function, *arguments):
+        call(function, *arguments)
+        if function.__name__ == "attend":
+            arguments[4].zero_()
+
+    patch.setattr(training, "call", forgetful)
 
 
 def lose_the_trunks_gradient(patch):
@@ -67,9 +79,10 @@ def replay_a_stale_output(patch):
         (ignore_the_mask, "prefix_trees", "differs"),
         (lose_the_trunks_gradient, "prefix_trees", "differs"),
         (fail_to_compile, "flex_attention", "failed with RuntimeError: no kernel image"),
+        pytest.param(lose_the_totals_of_the_softmax, "cpu_attention", "differs", marks=needs_kernels),
         (cache_at_the_wrong_nodes, "tree_decoding", "differs"),
         (pack_into_nan, "packed_weights", "it "),
-        pytest.param(see_only_the_first_key, "cpu_kernels", "differs", marks=needs_kernels),
+        pytest.param(see_only_the_first_key, "cpu_decoder", "differs", marks=needs_kernels),
         (replay_a_stale_output, "cuda_graphs", "differs"),
     ],
 )
@@ -95,7 +108,8 @@ def test_sound_paths_stay_on_and_the_model_is_left_as_it_was(kind, dtype, tokeni
     model, random_state = small_model(tokenizer, kind).train(), torch.get_rng_state()
     with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
         used = [finding.name for finding in checks.check_fast_paths(model) if finding.used]
-    expected = ["prefix_trees", "tree_decoding", "packed_weights"] + ["cpu_kernels"] * has_kernels(dtype)
+    expected = ["prefix_trees"] + ["cpu_attention"] * (has_kernels(dtype) and dtype == torch.float32)
+    expected += ["tree_decoding", "packed_weights"] + ["cpu_decoder"] * has_kernels(dtype)
     assert used == ([] if kind == "gpt2" else expected) and not turned_off(model)
     assert model.training and all(
         parameter.requires_grad and parameter.grad is None for parameter in model.parameters()
@@ -106,7 +120,7 @@ def test_sound_paths_stay_on_and_the_model_is_left_as_it_was(kind, dtype, tokeni
 def test_the_command_reports_every_path(capsys):
     check(as_json=True)
     report = json.loads(capsys.readouterr().out)
-    assert report["device"] and len(report["paths"]) == 6
+    assert report["device"] and len(report["paths"]) == 7
     assert report["paths"][0] == {"name": "prefix_trees", "agrees": True, "used": True, "note": ""}
     assert all(path["used"] == bool(path["agrees"]) for path in report["paths"])
 
@@ -118,4 +132,4 @@ def test_every_real_kernel_agrees(kind, tokenizer):
     model = small_model(tokenizer, kind, hidden_size=128, head_dim=32, initializer_range=0.08).cuda()
     with torch.autocast("cuda", torch.bfloat16):
         findings = checks.check_fast_paths(model)
-    assert [finding.name for finding in findings if not finding.used] == ["cpu_kernels"]
+    assert [finding.name for finding in findings if not finding.used] == ["cpu_attention", "cpu_decoder"]

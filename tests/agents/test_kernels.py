@@ -1,4 +1,4 @@
-"""The decoder in C against the model's own forward pass, for each set of instructions that this processor has."""
+"""The kernels against the model's own forward pass, for each set of instructions that this processor has."""
 
 import copy
 import shutil
@@ -9,9 +9,12 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from marl_agents import rollout
+from marl_agents.local import attention, blocks
 from marl_agents.local.decoding import Decoder
 from marl_agents.local.kernels import build
 from marl_agents.local.kernels.model import CompiledModel
+from marl_agents.local.kernels.training import CompiledAttention, attention_kernels
+from marl_agents.local.scoring import Scorer, Text
 from marl_agents.local.stores import Cache
 from marl_agents.local.tree import Run, TokenTree
 from support import has_kernels, plain_logprobs, short_games, small_model, team
@@ -86,6 +89,45 @@ def test_the_logits_are_the_model_s_with_any_number_of_threads(kind, vectors, dt
     assert (found - plain).abs().max() < error
 
 
+@pytest.mark.parametrize("kind", SHAPES)
+@pytest.mark.parametrize("vectors", ["AVX2", "AVX512"])
+def test_the_gradient_is_the_model_s_with_any_number_of_threads(kind, vectors, tokenizer, monkeypatch):
+    if not set(getattr(build, vectors)) <= set(build.instructions(torch.float32)):
+        pytest.skip("this processor lacks the instructions")
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
+    monkeypatch.setattr(attention, "_Blocks", None)
+    model, texts = disturbed(tokenizer, kind), [Text(ids[:-1], ids[-1:]) for ids in forest(len(tokenizer))]
+    logprobs = [model(torch.tensor([text.prompt_ids])).logits[0, -1].log_softmax(0)[text.token_ids] for text in texts]
+    plain = torch.cat([each.flatten() for each in torch.autograd.grad(sum(logprobs), list(model.parameters()))])
+    for threads, budget in [(1, 1000), (3, 1000), (5, 32)]:
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        model.zero_grad()
+        for scored in Scorer(model, budget=budget).passes(texts):
+            scored.logprobs.sum().backward()
+        found = torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+        assert (found - plain).norm() < 1e-5 * plain.norm()
+
+
+def test_scores_in_the_thousands_keep_their_gradient():
+    """Qwen2.5's key biases give such scores."""
+    torch.manual_seed(0)
+    tree, (queries, keys, values, by_output) = TokenTree(), torch.randn(4, 150, 1, 2)
+    queries[..., 0] = keys[..., 0] = 64
+    inputs = [each.requires_grad_() for each in (queries, keys, values)]
+    found = CompiledAttention(blocks.lay_out([tree.add(tuple(range(150)))], 0), 1, 1, 2)(*inputs)
+    by_head = (each.double().transpose(0, 1) for each in inputs)
+    exact = torch.nn.functional.scaled_dot_product_attention(*by_head, is_causal=True, scale=1.0).transpose(0, 1)
+    gradients = (torch.cat(torch.autograd.grad((output * by_output).sum(), inputs)) for output in (found, exact))
+    assert torch.allclose(found, exact.float(), atol=2e-3) and torch.allclose(*gradients, atol=0.05, rtol=2e-3)
+
+
+def test_heads_of_another_shape_never_reach_the_kernel():
+    compiled = CompiledAttention(blocks.lay_out([TokenTree().add((5, 6, 7))], 0), 1, 1, 2)
+    for keys in (torch.zeros(2, 1, 2), torch.zeros(3, 1, 1)):
+        with pytest.raises(AssertionError):
+            compiled(torch.zeros(3, 1, 2), keys, keys)
+
+
 @torch.no_grad()
 def test_large_scores_and_gates_do_not_overflow(tokenizer):
     model, sequences = disturbed(tokenizer, "llama"), forest(len(tokenizer))
@@ -137,10 +179,8 @@ def test_a_library_is_built_once_and_again_if_it_is_damaged(tmp_path, monkeypatc
     monkeypatch.setenv("MARL_CACHE", str(tmp_path / "first"))
     monkeypatch.setattr(build, "_built", build._built.__wrapped__)  # as in a new process
     monkeypatch.setattr(build.subprocess, "run", lambda *given, **named: compilations.append(run(*given, **named)))
-    shape = build.Shape(2, 2, 1, 1, 2, 1e-6)
-    assert build.library(shape, torch.float32).panel_size() == build.library(shape, torch.float32).panel_size()
-    assert len(compilations) == 1
+    assert attention_kernels(1, 1, 2).attend and attention_kernels(1, 1, 2).attend and len(compilations) == 1
     monkeypatch.setenv("MARL_CACHE", str(shutil.copytree(tmp_path / "first", tmp_path / "second")))
     (stored,) = (tmp_path / "second").rglob("*.so")
     stored.write_bytes(stored.read_bytes()[:5000])
-    assert build.library(shape, torch.float32).panel_size() > 0 and len(compilations) == 2
+    assert attention_kernels(1, 1, 2).attend and len(compilations) == 2

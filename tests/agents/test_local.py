@@ -25,7 +25,7 @@ KINDS = ["llama", "qwen2", "qwen3", "gpt2"]
 
 @pytest.mark.parametrize("template", [None, REWRITING], ids=["plain", "rewriting"])
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.usefixtures("either_decoder")
+@pytest.mark.usefixtures("kernels_or_torch")
 def test_each_turn_keeps_the_ids_and_probabilities_it_was_drawn_with(kind, template, tokenizer):
     tokenizer = copy.deepcopy(tokenizer)
     tokenizer.chat_template = template or tokenizer.chat_template
@@ -46,7 +46,7 @@ def test_each_turn_keeps_the_ids_and_probabilities_it_was_drawn_with(kind, templ
 
 @pytest.mark.parametrize("cache_bytes", [decoding._CACHE_BYTES, 40_000], ids=["cached", "evicted"])
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.usefixtures("either_decoder")
+@pytest.mark.usefixtures("kernels_or_torch")
 def test_greedy_rollouts_equal_uncached_generation(kind, cache_bytes, tokenizer, monkeypatch):
     monkeypatch.setattr(decoding, "_CACHE_BYTES", cache_bytes)
     monkeypatch.setattr(decoding, "_PREFILL_TOKENS", 20)
@@ -57,7 +57,7 @@ def test_greedy_rollouts_equal_uncached_generation(kind, cache_bytes, tokenizer,
             assert tuple(ids[0, len(turn.prompt_ids) :].tolist()) == turn.token_ids
 
 
-@pytest.mark.usefixtures("either_decoder")
+@pytest.mark.usefixtures("kernels_or_torch")
 def test_bfloat16_decoding_follows_new_weights_after_a_release(tokenizer):
     model = small_model(tokenizer, "qwen2")
     policies = team(model, tokenizer, temperature=1.0)
@@ -83,7 +83,7 @@ def test_replaying_recorded_steps_gives_the_same_rollouts(tokenizer, monkeypatch
     assert 0 < len(recorded) < 6 * 11 / 3
 
 
-@pytest.mark.usefixtures("either_decoder")
+@pytest.mark.usefixtures("kernels_or_torch")
 def test_a_group_is_prefilled_once_and_the_cache_lasts_across_turns(tokenizer):
     model = small_model(tokenizer)
     counts = count_tokens(model)
@@ -234,7 +234,7 @@ def test_prompts_encoded_in_remembered_pieces_have_the_ids_of_the_whole_text(kin
 
 
 @pytest.mark.parametrize("options", [{}, {"use_rslora": True}, {"use_dora": True}, {"target_modules": ["v_proj"]}])
-@pytest.mark.usefixtures("either_decoder")
+@pytest.mark.usefixtures("kernels_or_torch")
 def test_each_role_decodes_from_its_own_adapter_merged_into_a_copy(options, tokenizer):
     config = LoraConfig(**{"r": 2, "target_modules": "all-linear"} | options)
     model = get_peft_model(small_model(tokenizer, "qwen2"), config, "meta_thinker")

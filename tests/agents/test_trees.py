@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from peft import LoraConfig, get_peft_model
 
 from marl_agents import Sampling, rollout
 from marl_agents.local import attention, forward, layers, scoring
@@ -58,6 +59,7 @@ def distinct(turns):
 
 @settings(max_examples=15)
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("compiler", ["cc", "no-such-compiler"])
 @given(
     opening=ids,
     stems=st.lists(ids, min_size=1, max_size=3),
@@ -65,12 +67,15 @@ def distinct(turns):
     budget=st.integers(1, 200),
     chunk=st.sampled_from([7, 1000]),
 )
-def test_random_trees_give_the_gradient_of_padded_rows(kind, tokenizer, opening, stems, replies, budget, chunk):
+def test_random_trees_give_the_gradient_of_padded_rows(
+    kind, compiler, tokenizer, opening, stems, replies, budget, chunk
+):
     turns, stems = [], [opening + stem for stem in stems]
     for index, reply in enumerate(replies):  # each reply may become the history of a later turn
         turns.append(Text(stems[index * 2 % len(stems)], reply))
         stems = [*stems, turns[-1].prompt_ids + reply]
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CC", compiler)
         patch.setattr(scoring, "_LOGITS_AT_ONCE", chunk * len(tokenizer))
         assert_packed_equals_padded(small_model(tokenizer, kind), turns, budget)
 
@@ -95,6 +100,7 @@ def test_entropies_and_gradients_do_not_depend_on_how_the_logits_are_cut(tokeniz
 
 
 @pytest.mark.parametrize("recompute", [False, True])
+@pytest.mark.usefixtures("kernels_or_torch")
 def test_a_prompt_over_the_budget_is_still_computed_once(tokenizer, recompute):
     model, turns = small_model(tokenizer).train(), group(300, 8, 2)
     if recompute:
@@ -129,6 +135,7 @@ def work_and_memory(model, turns, budget, monkeypatch):
 
 
 @pytest.mark.parametrize(("episodes", "turns"), [(120, 2), (12, 20)], ids=["episodes", "turns"])
+@pytest.mark.usefixtures("no_compiler")
 def test_ten_times_the_size_costs_what_its_tokens_need_and_no_more_memory(tokenizer, monkeypatch, episodes, turns):
     overheads, peaks = [], []
     for texts in (group(150, 12, 2), group(150, episodes, turns)):
@@ -139,6 +146,20 @@ def test_ten_times_the_size_costs_what_its_tokens_need_and_no_more_memory(tokeni
         peaks.append(peak)
     assert 1 <= overheads[1] <= 1.05 * overheads[0] < 1.6
     assert peaks[1] <= 1.2 * peaks[0]
+
+
+@pytest.mark.parametrize("adapters", [False, True])
+def test_the_backward_pass_repeats_no_product_with_a_weight(tokenizer, adapters):
+    model = small_model(tokenizer)
+    if adapters:
+        model = get_peft_model(model, LoraConfig(r=2, target_modules="all-linear"))
+    ((_, logprobs, _),) = Scorer(model).passes(group(20, 2, 1))
+    finished = []
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.register_forward_hook(lambda module, *_: finished.append(module))
+    logprobs.sum().backward()
+    assert not finished
 
 
 @pytest.mark.filterwarnings("ignore:flex_attention called without")

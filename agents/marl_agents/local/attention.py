@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 
+from marl_agents.local.kernels.training import CompiledAttention
 from marl_agents.local.norms import normalised
 
 _KEPT_DEPTHS = 8  # the backward pass recomputes the weights of longer paths, so that memory is linear in the tokens
@@ -54,13 +55,14 @@ class Plan:
     wanted: torch.Tensor
     """The places whose hidden states are returned."""
     store: Store | None
-    layout: Buckets | Any
-    """What each token attends to: as buckets, or as FlexAttention's block mask."""
+    layout: Buckets | CompiledAttention | Any
+    """What each token attends to: as buckets, as lists for our own kernel, or as FlexAttention's block mask."""
     project: Callable[..., Sequence[torch.Tensor]] = one_by_one
     """What runs the model's linear layers."""
 
     @property
     def tensors(self) -> list[torch.Tensor]:
+        assert isinstance(self.layout, Buckets)
         _, queries, back, keys, masks, _ = self.layout
         return [self.ids, self.nodes, self.positions, self.wanted, queries, back, *keys, *masks]
 
@@ -71,6 +73,8 @@ def attend(plan: Plan, layer: int, queries: torch.Tensor, keys: torch.Tensor, va
         queries, keys = queries.to(values.dtype), keys.to(values.dtype)
     seen = Pair(keys, values) if plan.store is None else plan.store.extend(layer, plan.nodes, Pair(keys, values))
     buckets, (tokens, _, depth) = plan.layout, queries.shape
+    if isinstance(buckets, CompiledAttention):
+        return buckets(queries, *seen).flatten(1)
     if not isinstance(buckets, Buckets):
         return _flex(buckets, queries, seen).flatten(1)
     asked = queries.reshape(-1, depth).index_select(0, buckets.queries)

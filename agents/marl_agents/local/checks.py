@@ -66,9 +66,10 @@ def _trials(model: Any) -> dict[FastPath, tuple[Callable[[], bool], Callable[[An
     return {
         "prefix_trees": (lambda: layers.serves(model), _scoring_error),
         "flex_attention": (lambda: layers.serves(model) and forward.takes_flex(model), _scoring_error),
+        "cpu_attention": (lambda: layers.serves(model) and forward.takes_compiled_attention(model), _scoring_error),
         "tree_decoding": (lambda: Decoder.takes_trees(model), _decoding_error),
         "packed_weights": (lambda: Decoder.packed_bytes(model) > 0, _decoding_error),
-        "cpu_kernels": (lambda: Decoder.takes_kernels(model), _decoding_error),
+        "cpu_decoder": (lambda: Decoder.takes_kernels(model), _decoding_error),
         "cuda_graphs": (lambda: Decoder.takes_trees(model) and forward.takes_graphs(model), _decoding_error),
     }
 

@@ -23,7 +23,8 @@ from marl_agents.policy import Sampling
 _CACHE_BYTES = 4 * 2**30
 _PREFILL_TOKENS = 2048
 _LOGITS_AT_ONCE = 2**25
-_GUESSING_TOKENS = 32  # guesses fill a pass up to this size. Beyond it, a token costs nearly its share of a pass
+# Guesses fill a pass up to a size beyond which a token costs nearly its share of the pass.
+_GUESSING_TOKENS, _COMPILED_FLOAT32_GUESSING_TOKENS = 32, 16
 
 
 def cache_bytes(device: torch.device) -> int:
@@ -101,8 +102,11 @@ class Decoder:
         """Share out the memory, now that a rollout begins and the last update has freed its own."""
         dtype, packed_bytes = forward.compute_dtype(self._model), self.packed_bytes(self._model)
         self._trees = self.takes_trees(self._model)
+        self._guessing_tokens = _GUESSING_TOKENS
         if self.takes_kernels(self._model):
             self._packed = compiled.CompiledModel(self._model)
+            if dtype == torch.float32:
+                self._guessing_tokens = _COMPILED_FLOAT32_GUESSING_TOKENS
         elif packed_bytes:
             self._packed = PackedWeights(dtype)
         self._budget = (cache_bytes(self._model.device) - packed_bytes) // (self._values_a_token * dtype.itemsize)
@@ -173,7 +177,7 @@ class Decoder:
         """The next pass: each draft's last token, and then a guess while there is room for one."""
         # Drafts that are still word for word the same reach the same node, and share its forward pass.
         distinct = {cursor.node: cursor for cursor in live}.values()
-        room = 0 if self._graphs else _GUESSING_TOKENS - len(distinct)  # each new shape would need a new graph
+        room = 0 if self._graphs else self._guessing_tokens - len(distinct)  # a new shape would need a new graph
         if room > 0:  # wrong guesses stay in the cache, and must leave room for the replies
             room = min(room, self._cache.capacity - len(self._tree) - sum(cursor.left for cursor in live))
         steps = []

@@ -9,6 +9,7 @@ import torch
 
 from marl_agents.local import blocks
 from marl_agents.local.attention import Buckets, Plan, Store
+from marl_agents.local.kernels.training import CompiledAttention, attention_kernels
 from marl_agents.local.precision import product_dtype
 from marl_agents.local.stores import Cache
 from marl_agents.local.switches import turned_off
@@ -52,6 +53,13 @@ def takes_flex(model: Any) -> bool:
     return key_shape(model)[1] >= 16 and importlib.util.find_spec("triton") is not None
 
 
+def takes_compiled_attention(model: Any) -> bool:
+    """Whether `model` scores with our own attention kernel, which computes in float32."""
+    if model.device.type != "cpu" or compute_dtype(model) != torch.float32 or "cpu_attention" in turned_off(model):
+        return False
+    return attention_kernels(model.config.num_attention_heads, *key_shape(model)) is not None
+
+
 def make_plan(
     model: Any,
     tree: TokenTree,
@@ -74,10 +82,13 @@ def make_plan(
     wanted = np.asarray(wanted, dtype=np.int64)[blocks.padded_range(len(wanted), per_octave)]
     nodes = row.nodes
     ids = np.array([tree.tokens[node] for node in nodes.tolist()])
-    if not isinstance(store, Cache) and takes_flex(model):
+    decoding = isinstance(store, Cache)
+    if not decoding and takes_flex(model):
         layout = _block_mask(runs, len(tree), device)
+    elif not decoding and takes_compiled_attention(model):
+        layout = CompiledAttention(row, model.config.num_attention_heads, *key_shape(model))
     else:
-        layout = _buckets(model, row, per_octave, device, dtype, decoding=isinstance(store, Cache))
+        layout = _buckets(model, row, per_octave, device, dtype, decoding=decoding)
     ids_T, nodes_T, positions_T, places = (_tensor(each, device) for each in (ids, nodes, row.positions, wanted))
     return Plan(ids_T, nodes_T, positions_T, places, store, layout)
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from marl_agents.local.attention import Plan, attend
 from marl_agents.local.forward import compute_dtype, key_shape
@@ -82,5 +83,14 @@ def _layer(layer: Any, plan: Plan, rotations: Sequence[_Rotation], last: bool, h
     (mixed,) = plan.project(attended, (attention.o_proj,))
     hidden = hidden + mixed
     gate, up = plan.project(hidden, (mlp.gate_proj, mlp.up_proj), layer.post_attention_layernorm)
+    finish = partial(_finish_mlp, mlp, plan)
+    if gate.requires_grad and gate.is_cpu and gate.dtype == torch.float32 and type(mlp.down_proj) is torch.nn.Linear:
+        # The gated values are a third of what a layer keeps, and quicker to compute again than fresh memory is to get.
+        # Recomputing stops once it has the inputs of the last product. With an adapter, that would come too late.
+        return hidden + checkpoint(finish, gate, up, use_reentrant=False, preserve_rng_state=False)
+    return hidden + finish(gate, up)
+
+
+def _finish_mlp(mlp: Any, plan: Plan, gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
     (down,) = plan.project(mlp.act_fn(gate) * up, (mlp.down_proj,))
-    return hidden + down
+    return down

@@ -2,7 +2,9 @@
 
 from typing import Any, Literal
 
-FastPath = Literal["prefix_trees", "flex_attention", "tree_decoding", "packed_weights", "cpu_kernels", "cuda_graphs"]
+FastPath = Literal[
+    "prefix_trees", "flex_attention", "cpu_attention", "tree_decoding", "packed_weights", "cpu_decoder", "cuda_graphs"
+]
 
 
 def turned_off(model: Any) -> set[FastPath]:

@@ -1,1 +1,1 @@
-"""Decoding in C, on an x86 CPU. With few tokens, torch's small operations take as long as the products between them."""
+"""Decoding, and attention for training, in C. On an x86 CPU they save the time between torch's operations."""

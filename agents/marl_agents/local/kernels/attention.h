@@ -84,14 +84,19 @@ static void score(const Block *block, Stretch *stretch, const Key *listed, int64
     }
 }
 
-// Turns the scores of one vector of queries into weights. What was summed under a lower peak shrinks to match.
-static void weigh(Block *block, Stretch *stretch, int vector) {
+// A key's `scores` for one vector of queries, with minus infinity for those that are not among its `seers`.
+INLINE Floats masked(Floats scores, uint64_t seers, int vector) {
     Words lane_bits;
     for (int lane = 0; lane < LANES; lane++) lane_bits[lane] = 1 << lane;
+    Words unseen = (Words)(((uint32_t)(seers >> vector * LANES) & lane_bits) == 0);
+    return choose(unseen, (Floats){0} - INFINITY, scores);
+}
+
+// Turns the scores of one vector of queries into weights. What was summed under a lower peak shrinks to match.
+static void weigh(Block *block, Stretch *stretch, int vector) {
     Floats peak = block->peaks[vector], total = {0};
     for (int key = 0; key < stretch->count; key++) {
-        Words unseen = (Words)(((uint32_t)(stretch->seers[key] >> vector * LANES) & lane_bits) == 0);
-        stretch->scores[key][vector] = choose(unseen, (Floats){0} - INFINITY, stretch->scores[key][vector]);
+        stretch->scores[key][vector] = masked(stretch->scores[key][vector], stretch->seers[key], vector);
         peak = larger(peak, stretch->scores[key][vector]);
     }
     for (int first = 0; first < stretch->count; first += PER_WORD) {
@@ -126,10 +131,11 @@ static void attend_block(Block *block, const Key *listed, int64_t count, const O
     }
 }
 
-// `keys` and `values` are (nodes, KEY_HEADS, DEPTH). The four arguments after `out` are a `KeyLists`.
+// `keys` and `values` are (nodes, KEY_HEADS, DEPTH). `log_totals`, if given, gets the logarithm of each softmax's sum.
+// The four arguments after it are a `KeyLists`.
 void attend(const Operand (*queries)[KEY_HEADS][GROUPS][DEPTH], const Operand *keys, const Operand *values,
-            Operand (*out)[KEY_HEADS][GROUPS][DEPTH], const int64_t *firsts, const Key *listed, const int64_t *ends,
-            int64_t blocks, int64_t threads) {
+            Operand (*out)[KEY_HEADS][GROUPS][DEPTH], float (*log_totals)[KEY_HEADS][GROUPS], const int64_t *firsts,
+            const Key *listed, const int64_t *ends, int64_t blocks, int64_t threads) {
 #pragma omp parallel for collapse(2) schedule(dynamic) num_threads(threads)
     for (int64_t number = 0; number < blocks; number++)
         for (int head = 0; head < KEY_HEADS; head++) {
@@ -142,8 +148,11 @@ void attend(const Operand (*queries)[KEY_HEADS][GROUPS][DEPTH], const Operand *k
             attend_block(&block, listed + start, ends[number] - start, keys + head * DEPTH, values + head * DEPTH);
             for (int query = 0; query < block.count; query++) {
                 Operand *own = out[token + query / GROUPS][head][query % GROUPS];
-                float scale = 1 / block.totals[query / LANES][query % LANES];
+                float total = block.totals[query / LANES][query % LANES], scale = 1 / total;
                 for (int entry = 0; entry < DEPTH; entry++) own[entry] = to_operand(block.sums[query][entry] * scale);
+                if (log_totals)
+                    log_totals[token + query / GROUPS][head][query % GROUPS] =
+                        block.peaks[query / LANES][query % LANES] + logf(total);
             }
         }
 }

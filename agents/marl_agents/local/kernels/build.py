@@ -1,4 +1,4 @@
-"""Compiling `decoder.c` with the system's C compiler, once for each shape of model and kind of processor."""
+"""Compiling a kernel with the system's C compiler, once for each shape of model and kind of processor."""
 
 import ctypes
 import hashlib
@@ -9,10 +9,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ import torch
 from marl_envs.cache import cache_root, intact, keep
 
 logger = logging.getLogger("marl_agents")
-_SOURCES, _LIBRARY = Path(__file__).parent, "decoder.so"
+_SOURCES, _LIBRARY = Path(__file__).parent, "kernel.so"
 _FLAGS = ("-O3", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-fopenmp", "-fPIC", "-shared")
 AVX2 = ("-mavx2", "-mfma")
 AVX512 = (*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl")
@@ -31,22 +31,6 @@ _AS_C: dict[type, Callable[[Any], Any]] = {
     int: ctypes.c_int64,
     float: ctypes.c_double,
 }
-
-
-class Shape(NamedTuple):
-    """The constants that `decoder.c` is compiled with."""
-
-    width: int
-    inner: int
-    heads: int
-    key_heads: int
-    depth: int
-    epsilon: float
-
-    @property
-    def groups(self) -> int:
-        """How many query heads share a key head."""
-        return self.heads // self.key_heads
 
 
 def call(function: Any, *arguments: torch.Tensor | np.ndarray | float | None) -> None:
@@ -66,30 +50,31 @@ def instructions(dtype: torch.dtype) -> tuple[str, ...] | None:
     return (*vectors, "-mavx512bf16", "-DBFLOAT16=1") if dtype == torch.bfloat16 and best else None
 
 
-def library(shape: Shape, dtype: torch.dtype) -> ctypes.CDLL | None:
-    """The compiled functions, or `None` where they cannot be had."""
+def library(source: str, constants: Mapping[str, float], dtype: torch.dtype) -> ctypes.CDLL | None:
+    """The functions of a `source` file in this folder, or `None` where they cannot be had."""
     compiler, flags = shlex.split(os.environ.get("CC") or "cc"), instructions(dtype)
     if flags is None or shutil.which(compiler[0]) is None:
         return None
-    constants = (f"-D{name.upper()}={value}" for name, value in shape._asdict().items())
-    return _built((*compiler, *_FLAGS, *flags, *constants))
+    # A model's config may hold anything, and only numbers may reach the compiler.
+    defined = (f"-D{name.upper()}={value:.17g}" for name, value in constants.items())
+    return _built(source, (*compiler, *_FLAGS, *flags, *defined))
 
 
 @cache
-def _built(command: tuple[str, ...]) -> ctypes.CDLL | None:
+def _built(source: str, command: tuple[str, ...]) -> ctypes.CDLL | None:
     texts = [path.read_bytes() for path in sorted(_SOURCES.glob("*.[ch]"))]
-    folder = cache_root() / "kernels" / hashlib.sha256(repr((command, texts)).encode()).hexdigest()[:16]
+    folder = cache_root() / "kernels" / hashlib.sha256(repr((source, command, texts)).encode()).hexdigest()[:16]
     try:
         if intact(folder):
             return ctypes.CDLL(str(folder / _LIBRARY))
         with tempfile.TemporaryDirectory() as scratch:
             built = Path(scratch, _LIBRARY)
-            subprocess.run([*command, _SOURCES / "decoder.c", "-o", built, "-lm"], check=True, capture_output=True)
+            subprocess.run([*command, _SOURCES / source, "-o", built, "-lm"], check=True, capture_output=True)
             keep(folder, lambda place: shutil.copy(built, place))
             return ctypes.CDLL(str(built))
     except subprocess.CalledProcessError as error:
         cause = error.stderr.decode(errors="replace").strip().partition("\n")[0]
     except OSError as error:
         cause = str(error)
-    logger.warning("cpu_kernels is turned off, which is slower: %s could not build it (%s)", command[0], cause)
+    logger.warning("torch does the work of %s, which is slower: %s could not build it (%s)", source, command[0], cause)
     return None

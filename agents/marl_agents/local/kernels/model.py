@@ -9,7 +9,7 @@ import torch
 from marl_agents.local import blocks
 from marl_agents.local.attention import Pair
 from marl_agents.local.forward import compute_dtype, key_shape
-from marl_agents.local.kernels.build import Shape, call, library
+from marl_agents.local.kernels.build import call, library
 from marl_agents.local.kernels.keys import QUERIES, list_keys
 from marl_agents.local.merging import is_mergeable, merged_weight
 from marl_agents.local.norms import is_rms_norm
@@ -18,20 +18,35 @@ from marl_agents.local.switches import turned_off
 from marl_agents.local.tree import Run, TokenTree
 
 
+class Shape(NamedTuple):
+    """The constants that `decoder.c` is compiled with."""
+
+    width: int
+    inner: int
+    heads: int
+    key_heads: int
+    depth: int
+    epsilon: float
+
+    @property
+    def groups(self) -> int:
+        """How many query heads share a key head."""
+        return self.heads // self.key_heads
+
+
 def serves(model: Any) -> bool:
     """For a model that `layers` serves: whether it has only parts that the kernels know, and they can be built."""
-    if model.device.type != "cpu" or "cpu_kernels" in turned_off(model) or model.config.hidden_act != "silu":
+    if model.device.type != "cpu" or "cpu_decoder" in turned_off(model) or model.config.hidden_act != "silu":
         return False
     decoder, shape = model.get_decoder(), _shape(model)
     known = is_rms_norm(decoder.norm) and _is_plain(model.get_output_embeddings(), shape.width, model.config.vocab_size)
     fits = shape.width % 2 == shape.inner % 2 == shape.depth % 2 == 0 and shape.groups <= QUERIES
     if not (known and fits and all(_is_usual(layer, shape) for layer in decoder.layers)):
         return False
-    return library(shape, compute_dtype(model)) is not None
+    return library("decoder.c", shape._asdict(), compute_dtype(model)) is not None
 
 
 def _shape(model: Any) -> Shape:
-    """A model's config may hold anything, and only numbers may reach the compiler."""
     config = model.config
     sizes = config.hidden_size, config.intermediate_size, config.num_attention_heads, *key_shape(model)
     return Shape._make([*map(int, sizes), float(config.rms_norm_eps)])
@@ -74,7 +89,7 @@ class CompiledModel:
 
     def __init__(self, model: Any) -> None:
         self._decoder, self._shape, self._dtype = model.get_decoder(), _shape(model), compute_dtype(model)
-        kernels = library(self._shape, self._dtype)
+        kernels = library("decoder.c", self._shape._asdict(), self._dtype)
         assert kernels is not None
         self._kernels = kernels
         self._scratch = torch.empty(self._kernels.scratch_bytes(), dtype=torch.uint8)
@@ -113,7 +128,7 @@ class CompiledModel:
                 if not tokens:
                     break
                 lists = list_keys(kernels, blocks.Row(row.paths, row.run[wanted], row.positions[wanted]), shape.groups)
-            call(kernels.attend, queries, keys, values, attended, *lists, threads)
+            call(kernels.attend, queries, keys, values, attended, None, *lists, threads)
             call(kernels.end_layer, hidden, attended, *layer.after_attention, scratch, tokens, threads)
         return hidden
 

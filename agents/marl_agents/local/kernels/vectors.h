@@ -66,8 +66,9 @@ INLINE Operand to_operand(float number) { return number; }
 INLINE Words to_words(const Floats *numbers) { return (Words)numbers[0]; }
 
 INLINE Floats to_floats(const Operand *operands, int count) {
+    if (count == LANES) return *(const Floats *)operands;
     Floats numbers = {0};
-    memcpy(&numbers, operands, count * sizeof(float));
+    for (int lane = 0; lane < count; lane++) numbers[lane] = operands[lane];
     return numbers;
 }
 
