@@ -1,10 +1,12 @@
 // Attention over a prefix tree, read straight from the cache.
 //
 // Neighbouring tokens form a block, whose queries lie side by side in the lanes of a few vectors. The block's keys come
-// a stretch at a time, and the softmax is kept up to date as they do (Milakov and Gimelshein, 2018).
+// a stretch at a time, and the softmax is kept up to date as they do (Milakov and Gimelshein, 2018). Where few of
+// the queries see a stretch, as with an episode's own past, each takes it alone.
 
 enum { QUERIES = 64, KEYS = 16 * ROWS, KEYS_AHEAD = 24, GROUPS = HEADS / KEY_HEADS, NODE_GAP = KEY_HEADS * DEPTH };
 enum { STEPS = DEPTH / PER_WORD, DEPTH_VECTORS = (DEPTH + LANES - 1) / LANES, PADDED_DEPTH = DEPTH_VECTORS * LANES };
+enum { FEW_SEERS = 3 };  // up to so many queries take a key alone in the time that a vector of them takes it together
 
 typedef struct {
     int64_t node;
@@ -40,6 +42,7 @@ typedef struct {
     ALIGNED float sums[QUERIES][PADDED_DEPTH];  // of the weighted values
     Floats peaks[QUERIES / LANES];              // the highest score
     Floats totals[QUERIES / LANES];             // the sum of the weights
+    const Operand *heads[QUERIES];              // the queries as they were given
     int count, vectors;
 } Block;
 
@@ -52,6 +55,17 @@ typedef struct {
     int count;
 } Stretch;
 
+INLINE Floats part_of(const Operand *head, int vector) {
+    return to_floats(head + vector * LANES, least(LANES, DEPTH - vector * LANES));
+}
+
+INLINE void fetch(const Operand *key, const Operand *value) {
+    for (int entry = 0; entry < DEPTH; entry += CACHE_LINE / sizeof(Operand)) {
+        __builtin_prefetch(key + entry);
+        __builtin_prefetch(value + entry);
+    }
+}
+
 // Makes a stretch of the first of the `left` keys that are `listed`: their scores, their seers and their values.
 static void score(const Block *block, Stretch *stretch, const Key *listed, int64_t left, const Operand *keys,
                   const Operand *values) {
@@ -63,14 +77,11 @@ static void score(const Block *block, Stretch *stretch, const Key *listed, int64
             int key = first + row;
             int64_t at = listed[least(key, left - 1)].node * NODE_GAP;
             int64_t later = listed[least(key + KEYS_AHEAD, left - 1)].node * NODE_GAP;
-            for (int entry = 0; entry < DEPTH; entry += CACHE_LINE / sizeof(Operand)) {
-                __builtin_prefetch(keys + later + entry);
-                __builtin_prefetch(values + later + entry);
-            }
+            fetch(keys + later, values + later);
             stretch->seers[key] = key < left ? listed[key].seers : 0;
             memcpy(gathered[row], keys + at, sizeof gathered[row]);
-            UNROLLED for (int entry = 0; entry < DEPTH; entry += LANES)
-                numbers[entry / LANES][row] = to_floats(values + at + entry, least(LANES, DEPTH - entry));
+            UNROLLED for (int vector = 0; vector < DEPTH_VECTORS; vector++)
+                numbers[vector][row] = part_of(values + at, vector);
         }
         UNROLLED for (int row = 0; row < ROWS; row += PER_WORD)
             UNROLLED for (int vector = 0; vector < DEPTH_VECTORS; vector++)
@@ -114,11 +125,61 @@ static void weigh(Block *block, Stretch *stretch, int vector) {
         for (int entry = 0; entry < PADDED_DEPTH; entry++) block->sums[vector * LANES + lane][entry] *= shrink[lane];
 }
 
+// One `query` takes in those that it sees of the `count` keys that are `listed`. There are at most KEYS.
+static void attend_alone(Block *block, int query, const Key *listed, int count, const Operand *keys,
+                         const Operand *values) {
+    int64_t places[KEYS];
+    int seen = 0;
+    for (int key = 0; key < count; key++) {
+        places[seen] = listed[key].node * NODE_GAP;
+        seen += listed[key].seers >> query & 1;
+    }
+    Floats asked[DEPTH_VECTORS], sums[DEPTH_VECTORS], total = {0};
+    UNROLLED for (int vector = 0; vector < DEPTH_VECTORS; vector++)
+        asked[vector] = part_of(block->heads[query], vector);
+    float weights[KEYS + LANES], old_peak = block->peaks[query / LANES][query % LANES], peak = old_peak;
+    for (int key = 0; key < seen; key++) {
+        fetch(keys + places[least(key + KEYS_AHEAD, seen - 1)], values + places[key]);
+        Floats products = {0};
+        UNROLLED for (int vector = 0; vector < DEPTH_VECTORS; vector++)
+            products += asked[vector] * part_of(keys + places[key], vector);
+        weights[key] = sum_of_lanes(products);  // so far, the score
+        peak = weights[key] > peak ? weights[key] : peak;
+    }
+    *(Floats *)(weights + seen) = (Floats){0} - INFINITY;
+    for (int key = 0; key < seen; key += LANES) {
+        Floats *some = (Floats *)(weights + key);
+        *some = exponential(*some - peak);
+        total += *some;
+    }
+    float shrink = expf(old_peak - peak);
+    UNROLLED for (int vector = 0; vector < DEPTH_VECTORS; vector++)
+        sums[vector] = shrink * ((Floats *)block->sums[query])[vector];
+    for (int key = 0; key < seen; key++)
+        UNROLLED for (int vector = 0; vector < DEPTH_VECTORS; vector++)
+            sums[vector] += weights[key] * part_of(values + places[key], vector);
+    memcpy(block->sums[query], sums, sizeof sums);
+    block->peaks[query / LANES][query % LANES] = peak;
+    block->totals[query / LANES][query % LANES] *= shrink;
+    block->totals[query / LANES][query % LANES] += sum_of_lanes(total);
+}
+
 // Takes in all `count` keys that are `listed`.
 static void attend_block(Block *block, const Key *listed, int64_t count, const Operand *keys, const Operand *values) {
     block->vectors = (block->count + LANES - 1) / LANES;
     for (int vector = 0; vector < block->vectors; vector++) block->peaks[vector] = (Floats){0} - 1e30f;
     for (int64_t first = 0; first < count; first += KEYS) {
+        int length = least(KEYS, count - first), pairs = 0;
+        uint64_t seers = 0;
+        for (int64_t key = first; key < first + length; key++) {
+            seers |= listed[key].seers;
+            pairs += __builtin_popcountll(listed[key].seers);
+        }
+        if (pairs <= FEW_SEERS * block->vectors * length) {
+            for (int query = 0; query < block->count; query++)
+                if (seers >> query & 1) attend_alone(block, query, listed + first, length, keys, values);
+            continue;
+        }
         Stretch stretch;
         score(block, &stretch, listed + first, count - first, keys, values);
         for (int vector = 0; vector < block->vectors; vector++) weigh(block, &stretch, vector);
@@ -142,7 +203,8 @@ void attend(const Operand (*queries)[KEY_HEADS][GROUPS][DEPTH], const Operand *k
             int64_t token = firsts[number], start = number ? ends[number - 1] : 0;
             Block block = {.count = (firsts[number + 1] - token) * GROUPS};
             for (int query = 0; query < block.count; query++) {
-                const Word *words = (const Word *)queries[token + query / GROUPS][head][query % GROUPS];
+                block.heads[query] = queries[token + query / GROUPS][head][query % GROUPS];
+                const Word *words = (const Word *)block.heads[query];
                 for (int step = 0; step < STEPS; step++) block.queries[step][query] = words[step];
             }
             attend_block(&block, listed + start, ends[number] - start, keys + head * DEPTH, values + head * DEPTH);

@@ -29,9 +29,8 @@ typedef Floats Scores[QUERIES / LANES];  // one key's, for each query
 // Copies the `listed` nodes' heads out of all `heads`.
 static void gather(PaddedHead *gathered, const float *heads, const Key *listed, int count) {
     for (int key = 0; key < count; key++)
-        UNROLLED for (int entry = 0; entry < DEPTH; entry += LANES)
-            *(Floats *)(gathered[key] + entry) =
-                to_floats(heads + listed[key].node * NODE_GAP + entry, least(LANES, DEPTH - entry));
+        UNROLLED for (int vector = 0; vector < DEPTH_VECTORS; vector++)
+            ((Floats *)gathered[key])[vector] = part_of(heads + listed[key].node * NODE_GAP, vector);
 }
 
 // The dot product of each of `count` `heads` with each query's row of `factor`.
@@ -83,7 +82,8 @@ static void back_through_stretch(BlockGradient *block, const Key *listed, int co
     scatter(block, weights, &block->by_output, by_value, listed, count);
 }
 
-static void add_query(BlockGradient *block, const Head query, const Head output, const Head by_output, float log_total) {
+static void add_query(BlockGradient *block, const Head query, const Head output, const Head by_output,
+                      float log_total) {
     int place = block->count++;
     float mean = 0;
 #pragma omp simd reduction(+ : mean)

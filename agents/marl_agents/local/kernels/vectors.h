@@ -35,6 +35,16 @@ INLINE Floats larger(Floats a, Floats b) {
 #endif
 }
 
+INLINE float sum_of_lanes(Floats numbers) {
+#ifdef __AVX512F__
+    return _mm512_reduce_add_ps(numbers);
+#else
+    __m128 half = _mm256_castps256_ps128(numbers) + _mm256_extractf128_ps(numbers, 1);
+    half += _mm_movehl_ps(half, half);
+    return half[0] + half[1];
+#endif
+}
+
 #if BFLOAT16
 typedef uint16_t Operand;
 enum { PER_WORD = 2 };
