@@ -23,8 +23,7 @@ from marl_agents.policy import Sampling
 _CACHE_BYTES = 4 * 2**30
 _PREFILL_TOKENS = 2048
 _LOGITS_AT_ONCE = 2**25
-# Guesses fill a pass up to a size beyond which a token costs nearly its share of the pass.
-_GUESSING_TOKENS, _COMPILED_FLOAT32_GUESSING_TOKENS = 32, 16
+_GUESSING_TOKENS = 32  # guesses fill a pass up to this size. Beyond it, a token costs nearly its share of a pass
 
 
 def cache_bytes(device: torch.device) -> int:
@@ -105,8 +104,8 @@ class Decoder:
         self._guessing_tokens = _GUESSING_TOKENS
         if self.takes_kernels(self._model):
             self._packed = compiled.CompiledModel(self._model)
-            if dtype == torch.float32:
-                self._guessing_tokens = _COMPILED_FLOAT32_GUESSING_TOKENS
+            if dtype == torch.float32:  # the arithmetic is then most of a pass much sooner
+                self._guessing_tokens //= 2
         elif packed_bytes:
             self._packed = PackedWeights(dtype)
         self._budget = (cache_bytes(self._model.device) - packed_bytes) // (self._values_a_token * dtype.itemsize)
