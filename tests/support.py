@@ -98,6 +98,15 @@ def plain_logprobs(model, turn, temperature=1.0):
     return (logits / temperature).log_softmax(-1)[range(len(turn.token_ids)), turn.token_ids]
 
 
+def gradient(model):
+    """The whole gradient as one vector. The model is left with none."""
+    import torch
+
+    flat = torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+    model.zero_grad()
+    return flat
+
+
 def completion(content, finish_reason="stop", **fields):
     message = {"role": "assistant", "content": content, **fields}
     return 200, {"choices": [{"index": 0, "message": message, "finish_reason": finish_reason}]}

@@ -17,7 +17,7 @@ from marl_agents.local.kernels.training import CompiledAttention, attention_kern
 from marl_agents.local.scoring import Scorer, Text
 from marl_agents.local.stores import Cache
 from marl_agents.local.tree import Run, TokenTree
-from support import has_kernels, plain_logprobs, short_games, small_model, team
+from support import gradient, has_kernels, plain_logprobs, short_games, small_model, team
 
 pytestmark = pytest.mark.skipif(not has_kernels(torch.float32), reason="the kernels cannot be built here")
 
@@ -97,14 +97,13 @@ def test_the_gradient_is_the_model_s_with_any_number_of_threads(kind, vectors, t
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
     monkeypatch.setattr(attention, "_Blocks", None)
     model, texts = disturbed(tokenizer, kind), [Text(ids[:-1], ids[-1:]) for ids in forest(len(tokenizer))]
-    logprobs = [model(torch.tensor([text.prompt_ids])).logits[0, -1].log_softmax(0)[text.token_ids] for text in texts]
-    plain = torch.cat([each.flatten() for each in torch.autograd.grad(sum(logprobs), list(model.parameters()))])
+    sum(plain_logprobs(model, text).sum() for text in texts).backward()
+    plain = gradient(model)
     for threads, budget in [(1, 1000), (3, 1000), (5, 32)]:
         monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
-        model.zero_grad()
         for scored in Scorer(model, budget=budget).passes(texts):
             scored.logprobs.sum().backward()
-        found = torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+        found = gradient(model)
         assert (found - plain).norm() < 1e-5 * plain.norm()
 
 

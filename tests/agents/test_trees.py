@@ -13,16 +13,10 @@ from marl_agents.local.decoding import Decoder
 from marl_agents.local.drafts import Draft
 from marl_agents.local.scoring import Scorer, Text
 from marl_agents.local.tree import TokenTree
-from support import REWRITING, count_tokens, plain_logprobs, short_games, small_model, team
+from support import REWRITING, count_tokens, gradient, plain_logprobs, short_games, small_model, team
 
 KINDS = ["llama", "qwen2", "qwen3"]
 ids = st.lists(st.integers(5, 7), min_size=1, max_size=40).map(tuple)
-
-
-def gradient(model):
-    flat = torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
-    model.zero_grad()
-    return flat
 
 
 def assert_packed_equals_padded(model, turns, budget):
