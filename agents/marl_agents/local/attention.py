@@ -72,11 +72,11 @@ def attend(plan: Plan, layer: int, queries: torch.Tensor, keys: torch.Tensor, va
     if queries.dtype != values.dtype:  # under autocast, a norm of the heads leaves float32
         queries, keys = queries.to(values.dtype), keys.to(values.dtype)
     seen = Pair(keys, values) if plan.store is None else plan.store.extend(layer, plan.nodes, Pair(keys, values))
+    if isinstance(plan.layout, CompiledAttention):
+        return plan.layout(queries, *seen).flatten(1)
+    if not isinstance(plan.layout, Buckets):
+        return _flex(plan.layout, queries, seen).flatten(1)
     buckets, (tokens, _, depth) = plan.layout, queries.shape
-    if isinstance(buckets, CompiledAttention):
-        return buckets(queries, *seen).flatten(1)
-    if not isinstance(buckets, Buckets):
-        return _flex(buckets, queries, seen).flatten(1)
     asked = queries.reshape(-1, depth).index_select(0, buckets.queries)
     if buckets.fused:
         return _fused(buckets, asked, seen).index_select(0, buckets.back).view(tokens, -1)

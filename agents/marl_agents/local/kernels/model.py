@@ -103,7 +103,7 @@ class CompiledModel:
         assert len(tree) <= cache.capacity
         row = blocks.lay_out(runs, 0)
         ids = torch.tensor([tree.tokens[node] for node in row.nodes.tolist()])
-        hidden = self._through_layers(self._decoder.embed_tokens(ids).float(), row, wanted, cache)
+        hidden = self._through_layers(self._decoder.embed_tokens(ids).float().contiguous(), row, wanted, cache)
         logits = hidden.new_empty(len(hidden), self._vocabulary)
         sizes = self._vocabulary, len(hidden), torch.get_num_threads()
         call(self._kernels.write_logits, hidden, self._head, logits, self._scratch, *sizes)
