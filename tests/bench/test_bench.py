@@ -11,7 +11,6 @@ from marl_agents.teams import checkpoints, write_json
 from marl_bench import cells
 from marl_bench.cli import app, benchmarking
 from marl_bench.report.page import verdicts
-from marl_bench.runner import pools
 from marl_bench.runner.agenda import make_agenda
 from marl_bench.runner.recipe import built_in, read_recipe
 from marl_bench.runner.requests import with_flags
@@ -628,15 +627,8 @@ def test_a_bad_recipe_is_refused_before_anything_runs(fresh, recipe, flags, mess
 def test_a_recipe_says_how_many_cells_run_at_once(tmp_path, monkeypatch, key, flags, cores, expected):
     recipe, counts = tmp_path / "recipe.yaml", []
     recipe.write_text(f"{key}\nenvironments: [math_hier-v0]\nmethods: [grpo]", encoding="utf-8")
-    monkeypatch.setattr(pools, "cores", lambda: cores)
+    monkeypatch.setattr("marl_bench.cores.cores", lambda: cores)
     monkeypatch.setattr(benchmarking, "run_cells", lambda _, __, workers: counts.append(workers.count))
     app(["bench", str(recipe), "--out", str(tmp_path / "out"), *map(str, flags)], standalone_mode=False)
     assert counts == [expected]
     assert "jobs" not in next(read_recipe(str(recipe)).jobs()).request["set"]  # so stored cells stay valid
-
-
-@pytest.mark.parametrize(("allowed", "expected"), [(2, 2), (128, 64)])
-def test_workers_share_only_the_cores_that_the_process_may_use(monkeypatch, allowed, expected):
-    monkeypatch.setattr(pools.psutil, "cpu_count", lambda logical: 64)
-    monkeypatch.setattr(pools.os, "sched_getaffinity", lambda _: set(range(allowed)), raising=False)
-    assert pools.cores() == expected

@@ -181,8 +181,9 @@ def bench(
 
     from marl_bench.cli.benchmarking import conclude, run_cells, show_agenda
     from marl_bench.cli.flags import assignments
+    from marl_bench.cores import cores
     from marl_bench.runner.agenda import make_agenda
-    from marl_bench.runner.pools import Workers, cores
+    from marl_bench.runner.pools import Workers
     from marl_bench.runner.recipe import read_recipe
     from marl_bench.runner.requests import named_sets, with_flags
     from marl_envs import UsageError

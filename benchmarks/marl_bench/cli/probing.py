@@ -1,7 +1,6 @@
 """`marl probe`: from flags to a profile, which is printed and perhaps stored."""
 
 import json
-import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
@@ -37,13 +36,14 @@ def probe(
     """Compare algorithms with grpo on tiny games that each isolate one difficulty. It needs no model."""
     from marl_agents.teams import write_json
     from marl_bench.cli.display import show_text
+    from marl_bench.cores import cores
     from marl_bench.probes import profile
     from marl_bench.probes.games import GAMES
 
     with redirect_stdout(sys.stderr):  # a user's file may print when it is loaded
         methods = _methods(algo or [], settings or [])
         path = _destination(out) if out else None
-        jobs = jobs or min(os.cpu_count() or 1, _MOST_JOBS)
+        jobs = jobs or min(cores(), _MOST_JOBS)
         found = profile.probe(methods, games=game or GAMES, seeds=seeds, first_seed=seed, jobs=jobs, show_progress=True)
     if path:
         write_json(path, found)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import psutil
+from marl_bench.cores import cores
 
 Submit = Callable[..., Future]
 
@@ -21,12 +21,6 @@ class Workers:
     count: int = 1
     gpus: float = 0
     ray_address: str | None = None
-
-
-def cores() -> int:
-    """The physical cores that local workers share. A scheduler such as Slurm may allow this process fewer."""
-    physical = psutil.cpu_count(logical=False) or 1
-    return min(physical, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else physical
 
 
 def _here(function: Callable[..., Any], *arguments: Any) -> Future:

@@ -1,0 +1,11 @@
+"""How many processes may work side by side on this machine."""
+
+import os
+
+import psutil
+
+
+def cores() -> int:
+    """The physical cores that local workers share. A scheduler such as Slurm may allow this process fewer."""
+    physical = psutil.cpu_count(logical=False) or 1
+    return min(physical, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else physical
