@@ -139,6 +139,10 @@ class TRLBridge(GRPOTrainer):
             self._shards.load(Path(checkpoint), optimizer=self.optimizer, scheduler=self.lr_scheduler)
         else:
             super()._load_optimizer_and_scheduler(checkpoint)
+        if checkpoint and isinstance(self.lr_scheduler, torch.optim.lr_scheduler.LambdaLR):
+            # The stored rate is for the budget that the run had. If it had fallen to 0, the next step would be lost.
+            self.lr_scheduler.last_epoch -= 1
+            self.lr_scheduler.step()
 
     def trl_loss(self, tokens: Tokens, step_turns: int) -> torch.Tensor:
         """The part of a step's loss that these `tokens` make, as a scalar. The step trains `step_turns` turns."""
