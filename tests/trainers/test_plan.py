@@ -131,16 +131,12 @@ def test_a_small_model_meets_all_of_many_tasks_with_half_its_layers(build, monke
     assert build(env=many).args.trained_depth == 1
 
 
-def rates_of(trainer, resume=None):
-    trainer.train(resume)
-    logged = Path(trainer.args.output_dir, "metrics.jsonl").read_text(encoding="utf-8").splitlines()
-    return [entry["learning_rate"] / trainer.args.learning_rate for entry in map(json.loads, logged) if "loss" in entry]
-
-
 def test_a_run_whose_rate_has_fallen_learns_again_with_more_steps(build):
     first = build(max_steps=2, lr_scheduler_type="linear")
     first.train()
-    rates = rates_of(build(output_dir=first.args.output_dir, max_steps=4, lr_scheduler_type="linear"), True)
+    build(output_dir=first.args.output_dir, max_steps=4, lr_scheduler_type="linear").train(True)
+    logged = RunFolder(first.args.output_dir).read_metrics()
+    rates = [entry["learning_rate"] / first.args.learning_rate for entry in logged if "loss" in entry]
     assert rates == pytest.approx([1, 0.5, 0.5, 0.25])
 
 

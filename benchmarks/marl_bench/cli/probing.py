@@ -12,7 +12,6 @@ from typer import Option
 if TYPE_CHECKING:
     from marl_bench.probes.studies import Method
 
-_MOST_JOBS = 8
 _LEGEND = """\
 area: the mean score over an equal budget of turns, where the starting policy has 0 and the best 1.
 uphill: how far one budget's update follows the exact gradient. aim: the same without noise, so a low aim is bias.
@@ -36,14 +35,14 @@ def probe(
     """Compare algorithms with grpo on tiny games that each isolate one difficulty. It needs no model."""
     from marl_agents.teams import write_json
     from marl_bench.cli.display import show_text
-    from marl_bench.cores import cores
+    from marl_bench.cores import default_jobs
     from marl_bench.probes import profile
     from marl_bench.probes.games import GAMES
 
     with redirect_stdout(sys.stderr):  # a user's file may print when it is loaded
         methods = _methods(algo or [], settings or [])
         path = _destination(out) if out else None
-        jobs = jobs or min(cores(), _MOST_JOBS)
+        jobs = jobs or default_jobs()
         found = profile.probe(methods, games=game or GAMES, seeds=seeds, first_seed=seed, jobs=jobs, show_progress=True)
     if path:
         write_json(path, found)

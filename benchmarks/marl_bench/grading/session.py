@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from marl_agents.progress import progress
-from marl_bench.cores import cores
+from marl_bench.cores import default_jobs
 from marl_bench.grading.assignments import checks_of, find_assignment
 from marl_bench.grading.grades import Grade, Row, as_csv, as_gradescope, as_text
 from marl_bench.grading.students import by_student, read_roster
@@ -18,7 +18,6 @@ from marl_bench.grading.supervisor import Limits, grade_file
 from marl_envs import UsageError
 
 _FEEDBACK_OPENING = '{\n  "score":'
-_MOST_JOBS = 8
 _KINDS = "a script (.py) or a notebook (.ipynb)"
 
 
@@ -98,7 +97,7 @@ def _left_out(path: Path, files: Sequence[Path], sheets: Sequence[Path]) -> list
 
 def grade_all(assignment: str, files: Sequence[Path], seed: int, limits: Limits, jobs: int | None) -> list[Grade]:
     stop = threading.Event()
-    pool = ThreadPoolExecutor(jobs or min(_MOST_JOBS, cores()))  # with more, they would run out of time
+    pool = ThreadPoolExecutor(jobs or default_jobs())
     try:
         futures = [pool.submit(grade_file, assignment, file, seed, limits, stop) for file in files]
         with progress("grading" if len(files) > 1 else None, len(files)) as advance:
