@@ -93,6 +93,41 @@ def test_a_question_that_the_record_does_not_touch_draws_nothing():
     assert ask(start([CASE]), "Which football team do you support?") == UNSURE
 
 
+@pytest.mark.parametrize(
+    "question",
+    [
+        "How old are you?",
+        "Thanks. May I ask your age, please?",
+        "What is the patient's sex?",
+        "Are you a man or a woman?",
+    ],
+)
+@pytest.mark.parametrize(
+    ("complaint", "reply"),
+    [
+        ("A 52-year-old woman with no fever. She coughs.", "As I said: A 52-year-old woman with no fever."),
+        ("I have a cough.\n(Female, aged 52)", "As I said: (Female, aged 52)"),
+        ("I have a cough.", UNSURE),
+    ],
+)
+def test_a_patient_knows_the_age_and_sex_that_its_complaint_gave(question, complaint, reply):
+    env = start([CASE | {"complaint": complaint, "facts": ["Fever comes at night.", "The cough is dry."]}])
+    assert ask(env, question) == reply
+    result = conclude(env, "tuberculosis")
+    assert sum(result.rewards["patient_0"].values()) == pytest.approx(1)
+    assert result.rewards["doctor_0"]["information"] == 0
+
+
+@pytest.mark.parametrize("question", ["How old were you when it began?", "How old is the rash?", "Do you have sex?"])
+def test_other_questions_about_age_or_sex_do_not_draw_the_complaint(question):
+    assert "As I said" not in ask(start([CASE | {"complaint": "A 52-year-old woman coughs."}]), question)
+
+
+def test_a_ddxplus_patient_knows_its_age():
+    env = start(public("medical/ddxplus"))
+    assert ask(env, "What is your age?") == f"As I said: {env.game_state.task.question.partition(' I came')[0]}"
+
+
 def test_asking_again_is_a_repeat_only_when_it_draws_nothing_new():
     env = start([CASE])
     assert ask(env, "Any other symptoms?") != ask(env, "Any other symptoms?")

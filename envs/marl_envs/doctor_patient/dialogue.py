@@ -1,6 +1,6 @@
 """One exchange: what a question asks, how the record answers it, and what a reply claims."""
 
-from marl_envs.doctor_patient import checklist, retrieval
+from marl_envs.doctor_patient import checklist, demographics, retrieval
 from marl_envs.doctor_patient.cases import Case
 from marl_envs.doctor_patient.interview import Interview, Topic, wording
 from marl_envs.doctor_patient.matcher import Claim
@@ -12,6 +12,8 @@ _QUOTES = "What I know:"
 
 def understand(case: Case, interview: Interview, question: str) -> Topic:
     """What a question asks of the patient. Only a loaded case needs the encoder."""
+    if (detail := demographics.asked_for(question)) and (said := demographics.reply(case.question, detail)):
+        return Topic(detail, again=said)
     if not case.world.conditions:
         return retrieval.understand(case, interview, question)
     if case.world.loaded:
@@ -33,7 +35,7 @@ def yes_or_no(case: Case, finding: int, present: bool) -> str:
 def statement(case: Case, topic: Topic) -> str:
     """The true reply to a question that is not closed. It names its findings, and is never a yes or a no."""
     if not topic.findings:
-        return _NOTHING_MORE if topic.kind == "open" else UNSURE
+        return topic.again or (_NOTHING_MORE if topic.kind == "open" else UNSURE)
     entries = [case.record.get(finding, case.world.findings[finding].name) for finding in topic.findings]
     if not case.world.conditions:
         return "\n".join([_QUOTES, *entries])
@@ -52,7 +54,7 @@ def claims(case: Case, topic: Topic, reply: str) -> tuple[Claim, ...]:
     for line in reply.split("\n"):
         if quoted := _quoted(case, line):
             found += quoted
-        elif line not in (UNSURE, _NOTHING_MORE, _INEXACT, _QUOTES):
+        elif line not in (UNSURE, _NOTHING_MORE, _INEXACT, _QUOTES, topic.again):
             rest.append(line)
     return (*found, *(case.world.matcher.claims("\n".join(rest), topic.closed) if rest else ()))
 

@@ -16,6 +16,8 @@ class Topic(NamedTuple):
     """What the patient is to speak of."""
     kind: Literal["closed", "open", "near", "several"] = "near"
     """Yes or no answers a closed question, and the findings an open one. They only bear on a near one."""
+    again: str = ""
+    """The reply, if the complaint has answered the question already."""
 
     @property
     def closed(self) -> int | None:
