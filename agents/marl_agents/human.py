@@ -9,7 +9,8 @@ from rich.console import Console
 from rich.text import Text
 
 from marl_agents.policy import Policy, Reply, Request
-from marl_envs.core.moves import format_answer, format_call
+from marl_envs.core.call_text import format_call
+from marl_envs.core.moves import format_answer
 from marl_envs.core.views import printable
 
 HINT = "?"

@@ -4,7 +4,7 @@ import pytest
 
 from marl_agents import evaluate, load_policies
 from marl_envs import DataError, check_env, make
-from marl_envs.core.moves import format_call
+from marl_envs.core.call_text import format_call
 from support import DATA, finish, public, success_rate
 
 ID = "assistant_team-v0"

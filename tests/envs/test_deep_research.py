@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from marl_envs import DataError, check_env, make
-from marl_envs.core.moves import format_call
+from marl_envs.core.call_text import format_call
 from marl_envs.data.tasks import TaskList
 from marl_envs.deep_research import corpus
 from support import finish, public, success_rate

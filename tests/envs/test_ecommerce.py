@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from marl_envs import DataError, check_env, make
-from marl_envs.core.moves import format_call
+from marl_envs.core.call_text import format_call
 from marl_envs.core.tools import ToolError
 from marl_envs.data.tasks import TaskList
 from marl_envs.ecommerce.calculator import calculate

@@ -5,8 +5,8 @@ import pytest
 from marl_agents import load_policies, rollout
 from marl_agents.rollouts import started
 from marl_envs import list_envs, make
+from marl_envs.core.call_text import format_call
 from marl_envs.core.moves import format_answer as answer
-from marl_envs.core.moves import format_call
 
 
 def call(name, **arguments):

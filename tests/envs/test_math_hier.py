@@ -32,6 +32,14 @@ def test_only_the_reply_after_finish_is_graded(env):
     assert env.result.rewards == {"meta_thinker_0": {"correct": 1.0}, "reasoner_0": {"correct": 1.0}}
 
 
+@pytest.mark.parametrize(("level", "plan", "asked"), [(1, "[FINISH]", True), (1, "go", False), (0, "[FINISH]", False)])
+def test_from_level_1_the_reasoner_is_asked_for_its_box_when_it_is_due(level, plan, asked):
+    env = make("math_hier-v0", level=level)
+    env.reset(seed=0)
+    env.step(plan)
+    assert ("boxed" in env.observe("reasoner_0")["messages"][-1]["content"]) == asked
+
+
 def test_an_episode_without_finish_scores_nothing(env):
     while env.result is None:
         env.step(gold(env))

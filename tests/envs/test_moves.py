@@ -5,12 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from marl_envs import from_openai, list_envs, make
-from marl_envs.core.moves import MAX_CALLS, MAX_MOVE_CHARS, format_answer, format_call, parse_move
+from marl_envs.core.call_text import MAX_CALLS, format_call
+from marl_envs.core.moves import MAX_MOVE_CHARS, format_answer, parse_move
 from marl_envs.core.thinking import CLOSERS
 from marl_envs.limits import MAX_NESTING
 
 TAGS = ["<think>", "</think>", "<answer>", "</answer>", "<tool_call>", "</tool_call>", '{"name": "f"}', "x", " "]
 TAGS += ["[THINK]", "[/THINK]", "<|channel|>analysis", "<|end|>", "`"]
+F, G = '{"name": "f", "arguments": {"a": 1}}', '{"name": "g", "parameters": {}}'
+UNTAGGED = ["[", "```", F, f"<tool_call>{F * 30}", f"<tool_call>[{F}, " + "1, " * 300]
 soup = st.lists(st.sampled_from(TAGS) | st.text(max_size=3), max_size=14).map("".join)
 
 
@@ -41,6 +44,80 @@ def test_calls_answer_and_speech_are_separated():
 def test_a_bad_call_is_a_move_with_an_error(body):
     (call,) = parse_move(f"<tool_call>{body}</tool_call>").calls
     assert call.error
+
+
+def made(move):
+    return "".join(call.name for call in move.calls if not call.error)
+
+
+@pytest.mark.parametrize("body", [f"[{F}, {G}]", f"{F}\n{G}", f"{F}, {G}", f"{F}{G}", f"\n```json\n[{F},{G}]\n```\n"])
+def test_one_block_may_hold_several_calls(body):
+    move = parse_move(f"hi <tool_call>{body}</tool_call>")
+    assert (made(move), move.calls[0].arguments, move.speech, move.error) == ("fg", {"a": 1}, "hi", None)
+
+
+@pytest.mark.parametrize("body", [f"{F} and {G}", f"[{F}, {G}", f"{F}\n{G[:-1]}"])
+def test_bad_json_spoils_all_the_calls_of_its_block(body):
+    move = parse_move(f"<tool_call>{body}</tool_call>")
+    assert (made(move), move.error) == ("", "the tool call is not valid JSON")
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "speech"),
+    [
+        (F, "f", ""),
+        (f"{F}\n\n{G}", "fg", ""),
+        (f"[{F}, {G}]", "fg", ""),
+        (f"```json\n{F}\n```", "f", ""),
+        (f"<|python_tag|>{F}; {G}", "fg", ""),
+        (f"[TOOL_CALLS][{F}]", "f", ""),
+        (f"<think>{G}</think>{F} That should do.", "f", "That should do."),
+        (f"<tool_call>{F}", "f", ""),
+        (f"<tool_call>{F}</tool_call", "f", ""),
+        (f"So: <tool_call>{F}\n<tool_call>{G}</tool_call>", "fg", "So:"),
+        (f"<tool_call>{F}\n{G[:-1]}", "f", ""),
+    ],
+)
+def test_a_whole_call_that_lacks_a_tag_is_made_and_is_malformed(text, names, speech):
+    move = parse_move(text)
+    assert (made(move), move.speech, move.attempted_call) == (names, speech, True) and "<tool_call>" in move.error
+    assert parse_move(f"{text}<answer>done</answer>").answer == "done"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"I could write {F}, but will not.",
+        '{"name": "f", "description": "A tool.", "parameters": {"type": "object"}}',
+        '{"name": "f"}',
+        F[:-1],
+        f"<tool_call>{F[:-1]}",
+        f"[{F}, 3]",
+        f"<think>{F}",
+    ],
+)
+def test_json_that_is_quoted_or_cut_off_or_a_schema_makes_no_call(text):
+    assert parse_move(text).calls == ()
+
+
+def test_a_draft_before_a_call_in_tags_is_not_made_too():
+    assert made(parse_move(f"{F}\n<tool_call>{F}</tool_call>")) == "f"
+
+
+@pytest.mark.parametrize("form", ["{}", "<tool_call>{}", "<tool_call>{}</tool_call>", "<tool_call>[{}]</tool_call>"])
+@pytest.mark.parametrize("count", [MAX_CALLS, MAX_CALLS + 1, 10 * MAX_CALLS])
+def test_the_limit_of_calls_holds_however_they_are_written(form, count):
+    assert made(parse_move(form.format(", ".join([F] * count)))) == "f" * MAX_CALLS
+
+
+def test_moves_share_no_arguments():
+    assert parse_move(F).calls[0].arguments is not parse_move(F).calls[0].arguments
+
+
+@pytest.mark.parametrize(("text", "answer"), [("<answer> 12 </answer", "12"), ("<answer>12", None)])
+def test_an_answer_left_open_counts_only_if_it_is_plainly_whole(text, answer):
+    move = parse_move(text)
+    assert (move.answer, move.error) == (answer, "<answer> was not closed")
 
 
 @given(soup)
@@ -86,7 +163,9 @@ def test_native_reasoning_never_becomes_public(reasoning):
 
 
 @pytest.mark.parametrize(
-    "tag", [*TAGS[:6], "<tool_call>{}</tool_call>", '<tool_call>{"', '<tool_call>{\\"', '"name": "', "[a"]
+    "tag",
+    [*TAGS[:6], "<tool_call>{}</tool_call>", '<tool_call>{"', '<tool_call>{\\"', '"name": "', "[a", *UNTAGGED],
+    ids=lambda tag: tag[:30],
 )
 def test_a_megabyte_of_tags_parses_quickly(tag):
     began = time.process_time()
@@ -152,9 +231,10 @@ def test_no_text_beside_a_native_call_swallows_it(content, reasoning):
     assert (move.calls[-1].name, move.calls[-1].arguments) == ("g", {"a": 1})
 
 
-def test_a_native_call_that_is_also_in_the_text_is_made_once():
-    calls = [{"function": {"name": "g", "arguments": '{"a": 1}'}}]
-    assert len(parse_move(from_openai({"content": format_call("g", {"a": 1}), "tool_calls": calls})).calls) == 1
+@pytest.mark.parametrize("content", [f"<tool_call>{F}</tool_call>", f"<tool_call>{F}", F, f"[{F}, {G}]"])
+def test_a_native_call_that_is_also_in_the_text_is_made_once(content):
+    calls = [{"function": {"name": "f", "arguments": '{"a": 1}'}}, {"function": {"name": "g", "arguments": "{}"}}]
+    assert made(parse_move(from_openai({"content": content, "tool_calls": calls}))) == "fg"
 
 
 def test_a_refusal_is_speech_and_a_reasoning_part_is_not():
@@ -164,8 +244,10 @@ def test_a_refusal_is_speech_and_a_reasoning_part_is_not():
 
 
 @pytest.mark.parametrize("tag", [*TAGS[:6], "[THINK]"])
-def test_a_tag_in_a_json_string_is_text(tag):
-    move = parse_move(f'hi<tool_call>{{"name": "f", "parameters": {{"a": "x{tag}y"}}}}</tool_call>')
+@pytest.mark.parametrize("form", ["{}", "[{}]"])
+def test_a_tag_in_a_json_string_is_text(tag, form):
+    body = form.format(f'{{"name": "f", "parameters": {{"a": "x{tag}y"}}}}')
+    move = parse_move(f"hi<tool_call>{body}</tool_call>")
     assert (move.speech, move.error, [call.arguments for call in move.calls]) == ("hi", None, [{"a": f"x{tag}y"}])
 
 

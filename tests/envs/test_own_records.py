@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from marl_envs import DataError, UsageError, make
-from marl_envs.core.moves import format_call
+from marl_envs.core.call_text import format_call
 from marl_envs.data.files import json_rows
 from marl_envs.limits import MAX_FIELD_CHARS, MAX_NESTING, MAX_RECORD_CHARS
 from support import ROOT, finish, public

@@ -1,12 +1,13 @@
 import json
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from jsonschema import Draft202012Validator
 
 from marl_envs import DataError, check_env, make
-from marl_envs.core.moves import format_call
+from marl_envs.core.call_text import CALL_FORMAT, format_call
 from marl_envs.data.tasks import TaskList
 from marl_envs.toolbench import bfcl
 from marl_envs.toolbench.catalogue import APIS, KINDS
@@ -280,12 +281,56 @@ def test_a_dotted_name_can_be_called_as_openai_spells_it():
     ).result.success
 
 
+@pytest.mark.parametrize("level", [0, 1])
 @pytest.mark.parametrize("solo", [False, True])
-def test_a_leader_that_only_talks_has_lost_after_three_moves_in_a_row(solo):
-    env = make("toolbench-v0", solo=solo)
+def test_a_leader_that_only_talks_has_lost_after_three_moves_in_a_row(solo, level):
+    env = make("toolbench-v0", solo=solo, level=level)
     env.reset(seed=0)
     for move in ("Hello.", "Hello.", format_call("no_such_tool", {}), "Hello.", "Hello."):
         env.step(move)
     assert env.result is None
     env.step("Hello.")
     assert (env.result.success, env.result.reason) == (False, "no tool call or answer in 3 moves")
+
+
+@pytest.mark.parametrize("bad", [format_call("no_such_tool", {}), "<tool_call>{oops}</tool_call>"])
+@pytest.mark.parametrize("solo", [False, True])
+def test_a_leader_has_lost_when_it_makes_one_malformed_call_three_times_in_a_row(solo, bad):
+    env = played(make(ID, solo=solo), bad, bad, format_call("another", {}), bad, "Hello.", bad, bad)
+    assert env.result is None
+    env.step(bad)
+    assert (env.result.success, env.result.reason) == (False, "the same malformed call in 3 moves")
+
+
+def test_a_sound_call_may_be_repeated_and_so_may_a_worker_s_malformed_one():
+    solo = played(make(ID, solo=True))
+    assert played(solo, *[solo.scripted_action("expert")] * 4).result is None
+    assert played(make(ID), format_call("delegate", {"job": "go"}), *[format_call("nothing", {})] * 4).result is None
+
+
+def test_a_leader_that_only_talks_is_shown_how_to_call_and_to_answer():
+    told = latest(played(make(ID), "Hello."))
+    assert CALL_FORMAT in told and "</answer>" in told
+
+
+def test_a_call_without_its_tags_wins_and_costs_only_the_format_term():
+    schema = {"name": "f", "description": "", "parameters": {"type": "object", "properties": {}}}
+    call = {"name": "f", "arguments": {}}
+    env = played(make(ID, solo=True, data=[{"question": "Go.", "tools": [schema], "calls": [call]}]), json.dumps(call))
+    assert "do not repeat it" in latest(env)
+    env.step("<answer>done</answer>")
+    assert env.result.success and env.result.rewards["solo_0"] == {"success": 0.7, "calls": 0.2, "format": 0}
+
+
+def test_tools_are_listed_in_the_layout_that_chat_templates_use_and_an_only_tool_is_named_in_the_format():
+    env = played(make(ID))
+    listed, usage = env.system_prompt("caller_0").split("<tools>\n")[1].split("\n</tools>\n")
+    wrapped = [{"type": "function", "function": tool.schema} for tool in env.game_state.task.tools]
+    assert list(map(json.loads, listed.split("\n"))) == wrapped and usage.endswith(CALL_FORMAT)
+    assert env.system_prompt("planner_0").endswith('<tool_call>{"name": "delegate", "arguments": {...}}</tool_call>')
+
+
+def test_level_0_keeps_the_prompts_that_stored_models_learned():
+    stored = json.loads((Path(__file__).parents[1] / "stored/format-1/episodes.jsonl").read_bytes().splitlines()[0])
+    env = played(make(ID, level=0, split="test"), task=stored["task_id"])
+    assert {agent: env.system_prompt(agent) for agent in env.agents} == stored["instructions"]

@@ -6,9 +6,10 @@ from random import Random
 from marl_envs.assistant_team.errands import GAMES, UNKNOWN, Errand, Part, specialty
 from marl_envs.core import bluffs
 from marl_envs.core.bluffs import bluff, guesses
+from marl_envs.core.call_text import format_call
 from marl_envs.core.delegation import MAX_MESSAGE_CHARS, exchanges
 from marl_envs.core.game import SOLO
-from marl_envs.core.moves import format_answer, format_call, parse_move
+from marl_envs.core.moves import format_answer, parse_move
 from marl_envs.core.state import State
 from marl_envs.math_hier.steps import MathTask
 from marl_envs.verifiers.latex import last_box

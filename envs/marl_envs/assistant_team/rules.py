@@ -9,9 +9,10 @@ from random import Random
 
 from marl_envs.assistant_team import generator, loaders, players, prompts
 from marl_envs.assistant_team.errands import GAMES, Errand, Part, specialty
+from marl_envs.core.call_text import ToolCall, format_call
 from marl_envs.core.delegation import DelegationGame, Desk, Job, sloppy, with_world
 from marl_envs.core.game import SOLO
-from marl_envs.core.moves import Move, ToolCall, format_answer, format_call
+from marl_envs.core.moves import Move, format_answer
 from marl_envs.core.referee import Referee
 from marl_envs.core.situations import desk_key
 from marl_envs.core.state import State

@@ -10,8 +10,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from random import Random
 
+from marl_envs.core.call_text import format_call
 from marl_envs.core.env import GameEnv, Result
-from marl_envs.core.moves import format_call
 from marl_envs.core.views import Messages
 from marl_envs.core.wrappers import bare
 

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from marl_envs.core.call_text import CALL_FORMAT, ToolCall
 from marl_envs.core.game import Game
-from marl_envs.core.moves import Move, ToolCall, parse_move
+from marl_envs.core.moves import Move, parse_move
 from marl_envs.core.state import State, TaskT, role_of
 from marl_envs.core.tools import Tool, ToolError, capped, check_call
 from marl_envs.core.views import visible
@@ -12,9 +13,15 @@ from marl_envs.core.views import visible
 MAX_MESSAGE_CHARS = 4000
 """For a delegation, a report and the final answer."""
 MAX_RESULT_CHARS = 8000
-MAX_REMINDERS = 3
-"""A leader that needs this many in a row has lost. A model that cannot play would else ramble to the turn limit."""
-_REMINDER = "Call a tool, or give your <answer>."
+MAX_FUTILE_MOVES = 3
+"""A leader has lost after this many moves in a row that only talk, or that are one and the same malformed call.
+
+A model that cannot play would else go on to the turn limit.
+"""
+_TERSE_REMINDER = "Call a tool, or give your <answer>."
+_REMINDER = (
+    f"That was neither a call nor an answer. Write {CALL_FORMAT}, or put your answer between <answer> and </answer>."
+)
 
 
 class Job(NamedTuple):
@@ -32,6 +39,8 @@ class Desk(NamedTuple):
     """What the leader's last calls still wait for, in their order: jobs, and error messages."""
     sloppy: frozenset[str] = frozenset()
     """The agents that have made a malformed move."""
+    bad_calls: tuple[str, ...] = ()
+    """The leader's latest moves, for as long as they are the same malformed call."""
 
 
 class Exchange(NamedTuple):
@@ -97,9 +106,11 @@ class DelegationGame(Game[TaskT]):
     def converse(self, state: State[TaskT], move: Move) -> State[TaskT]:
         """A move with neither a call nor an answer."""
         state = sloppy(state, move.error or "the move has no tool call and no <answer>")
-        state = state.tell(state.agent, _REMINDER, sender="rules")
-        if state.agent == self.leader and state.heard(self.leader)[-MAX_REMINDERS:].count(_REMINDER) == MAX_REMINDERS:
-            return self.cut_short(state, f"no tool call or answer in {MAX_REMINDERS} moves")
+        reminder = _REMINDER if self.level else _TERSE_REMINDER
+        state = state.tell(state.agent, reminder, sender="rules")
+        lately = state.heard(self.leader)[-MAX_FUTILE_MOVES:]
+        if state.agent == self.leader and lately.count(reminder) == MAX_FUTILE_MOVES:
+            return self.cut_short(state, f"no tool call or answer in {MAX_FUTILE_MOVES} moves")
         return state
 
     def call(self, state: State[TaskT], call: ToolCall) -> State[TaskT]:
@@ -123,6 +134,17 @@ class DelegationGame(Game[TaskT]):
         return [tool.schema for tool in self.toolbox(state, role)]
 
     def apply(self, state: State[TaskT], move: Move) -> State[TaskT]:
+        after = self._play(state, move)
+        if state.agent != self.leader or after.outcome is not None:
+            return after
+        bad_calls: tuple[str, ...] = ()
+        if move.attempted_call and any(event.kind == "malformed" for event in after.events.since(len(state.events))):
+            bad_calls = (*(text for text in state.data.bad_calls if text == move.public), move.public)
+        if len(bad_calls) == MAX_FUTILE_MOVES:
+            return self.cut_short(after, f"the same malformed call in {MAX_FUTILE_MOVES} moves")
+        return after.with_data(after.data._replace(bad_calls=bad_calls))
+
+    def _play(self, state: State[TaskT], move: Move) -> State[TaskT]:
         leading = state.agent == self.leader
         if move.error:
             state = sloppy(state, move.error)

@@ -199,7 +199,8 @@ class GameEnv(AECEnv):
         if agent not in self.possible_agents:
             raise unknown("agent", agent, self.possible_agents)
         role = role_of(agent)
-        return views.with_tools(self._prompts[role], self.game.tools(self.game_state, role))
+        tools = self.game.tools(self.game_state, role)
+        return views.with_tools(self._prompts[role], tools, terse=not self.game.level)
 
     @property
     def luck(self) -> str:

@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from marl_envs.core.moves import ToolCall, format_answer, format_call, parse_move
+from marl_envs.core.call_text import ToolCall, format_call
+from marl_envs.core.moves import format_answer, parse_move
 from marl_envs.core.state import Event
 from marl_envs.core.thinking import CLOSERS, split_thinking
 from marl_envs.core.tools import openai_parameters, wire_name
@@ -71,10 +72,11 @@ def from_openai(message: Any) -> str:
         text = f"<think>{str(reasoning).replace('</think>', '</ think>')}</think>{text}"
     if not fields.get("tool_calls"):
         return text
-    _, left_open = split_thinking(text)
+    public, left_open = split_thinking(text)
     if left_open:  # the calls would be taken for part of the thought
         text += CLOSERS[left_open]
-    written = parse_move(text).calls  # some servers leave a call in the text as well
+    # Some servers leave a call in the text as well. One with no tag is not read beside those that are added here.
+    written = parse_move(text).calls if "<tool_call>" in public else ()
     for call in fields["tool_calls"]:
         name, arguments = call["function"]["name"], _arguments(call["function"].get("arguments") or {})
         if ToolCall(name, arguments) not in written:

@@ -31,7 +31,7 @@ _FRAMING = (
 )  # fmt: skip
 """What those families put around their public text."""
 MARKER = re.compile("|".join(map(re.escape, (*CLOSERS, *sorted(_LONE_CLOSERS), *_FRAMING))))
-JSON_CALL = re.compile(r'<tool_call>\s*+\{(?:[^"<\\]++|"(?:[^"\\]++|\\.)*+")*+</tool_call>', re.DOTALL)
+JSON_CALL = re.compile(r'<tool_call>\s*+[\[{](?:[^"<\\]++|"(?:[^"\\]++|\\.)*+")*+</tool_call>', re.DOTALL)
 """A whole call, in whose strings any tag is text. Nothing backtracks, so a search takes linear time."""
 _MARKER_OR_CALL = re.compile(f"{MARKER.pattern}|{JSON_CALL.pattern}", re.DOTALL)
 

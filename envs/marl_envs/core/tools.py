@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
-from marl_envs.core.moves import ToolCall
+from marl_envs.core.call_text import ToolCall
 
 _COMBINATORS = ("anyOf", "oneOf", "allOf")
 

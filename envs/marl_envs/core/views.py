@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
+from marl_envs.core.call_text import CALL_FORMAT
 from marl_envs.core.log import Log
-from marl_envs.core.moves import CALL_FORMAT
 from marl_envs.core.state import Event
 
 Messages = tuple[dict[str, str], ...]
@@ -98,11 +99,17 @@ def present_chat(system: str, log: Log[Event], agent: str, to_move: bool) -> Mes
     return log.summary(("chat", agent), _Exchanges(), extend).chat(system, to_move)
 
 
-def with_tools(instructions: str, tools: Sequence[Mapping[str, Any]]) -> str:
+def with_tools(instructions: str, tools: Sequence[Mapping[str, Any]], *, terse: bool) -> str:
+    """A system message. Pretrained models know tools by these wrappers: they take a bare schema for a call to copy."""
     if not tools:
         return instructions
-    usage = f"Tools, called as {CALL_FORMAT}:"
-    return "\n".join([instructions, usage, *(json.dumps(tool, ensure_ascii=False) for tool in tools)])
+    as_json = partial(json.dumps, ensure_ascii=False)
+    if terse:
+        return "\n".join([instructions, f"Tools, called as {CALL_FORMAT}:", *map(as_json, tools)])
+    listed = [as_json({"type": "function", "function": tool}) for tool in tools]
+    # Shown its only tool's name in place, a model is less apt to call one that it has merely heard of.
+    usage = CALL_FORMAT.replace("...", as_json(tools[0]["name"]), 1) if len(tools) == 1 else CALL_FORMAT
+    return "\n".join([instructions, "<tools>", *listed, "</tools>", f"To call a tool, write {usage}"])
 
 
 def printable(text: str) -> str:

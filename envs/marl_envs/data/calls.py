@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from marl_envs.core.moves import MAX_CALLS, ToolCall
+from marl_envs.core.call_text import MAX_CALLS, ToolCall
 from marl_envs.core.tools import Tool, ToolError, capped, check_call
 from marl_envs.data.records import Record
 from marl_envs.errors import DataError

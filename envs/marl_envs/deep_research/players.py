@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from random import Random
 from typing import NamedTuple
 
+from marl_envs.core.call_text import format_call
 from marl_envs.core.delegation import Exchange, exchanges
-from marl_envs.core.moves import format_answer, format_call
+from marl_envs.core.moves import format_answer
 from marl_envs.core.state import State
 from marl_envs.deep_research.questions import Question
 from marl_envs.deep_research.rewards import CITATION

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from marl_envs.core.moves import ToolCall
+from marl_envs.core.call_text import ToolCall
 from marl_envs.core.tools import ToolError, check_call
 from marl_envs.data.calls import read_calls
 from marl_envs.data.files import Row, files_like, json_object, read_text

@@ -25,6 +25,9 @@ FULL = {
     ),
 }
 
+LAST_REPLY = "Now give the final answer, in \\boxed{}."
+"""Told only [FINISH], a small pretrained model says it back."""
+
 DEBATE = (
     " After each round you see the others' solutions. Check them against your own, and answer again. Only the last "
     "round's answers count, and there are {rounds} rounds."

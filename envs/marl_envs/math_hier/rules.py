@@ -83,7 +83,8 @@ class MathHier(Game[MathTask]):
         if self._has_panel:
             return self._hear_solver(state, move.public)
         if state.agent == META:
-            return state.tell(REASONER, move.public).with_data(FINISH in move.public).pass_to(REASONER)
+            state = state.tell(REASONER, move.public).with_data(FINISH in move.public).pass_to(REASONER)
+            return state.tell(REASONER, prompts.LAST_REPLY, sender="rules") if state.data and self.level else state
         if not self.solo:
             state = (state.restart() if RESTART in move.public else state).tell(META, move.public)
         return self._grade(_wanting_box(state, move.public), move.public) if state.data else state.pass_to(META)
@@ -98,7 +99,7 @@ class MathHier(Game[MathTask]):
         """The work that stands, and the plan that the reasoner is to follow. A panel's situation is its votes."""
         if self._has_panel:
             return state.task.id, state.agent, situations.ballots(state)
-        plan = (plain(state.heard(REASONER)[-1]), state.data) if state.agent == REASONER else ()
+        plan = (plain(state.heard(REASONER, "meta_thinker")[-1]), state.data) if state.agent == REASONER else ()
         return state.task.id, state.agent, situations.standing_work(state), plan
 
     def _hear_solver(self, state: State[MathTask], reply: str) -> State[MathTask]:

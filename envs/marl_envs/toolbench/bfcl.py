@@ -43,7 +43,8 @@ def _schema(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _acknowledge(tool: Tool, arguments: Arguments) -> str:
-    return '{"status": "called"}'
+    """No function is run. A model that is not told so calls again, to get its result, and fails by the extra call."""
+    return "Recorded. It returns no data, so do not repeat it. If no other call is needed, write <answer>done</answer>."
 
 
 def row_of(record: Record) -> str:

@@ -8,8 +8,9 @@ from typing import Any
 
 from marl_envs.core import bluffs
 from marl_envs.core.bluffs import bluff, guesses
+from marl_envs.core.call_text import format_call
 from marl_envs.core.delegation import Exchange, exchanges
-from marl_envs.core.moves import format_answer, format_call
+from marl_envs.core.moves import format_answer
 from marl_envs.core.state import State
 from marl_envs.core.tools import Tool
 from marl_envs.toolbench import bfcl, stated

@@ -7,8 +7,9 @@ _FINAL = "End with <answer>the answer</answer>, or with <answer>decline</answer>
 TERSE = {"planner": "Delegate, then answer.", "caller": "Call it.", "solo": "Call, then answer."}
 FULL = {
     "planner": (
-        "You answer a query with the APIs that it needs and no others. Delegate to the caller, who has their schemas "
-        f"and remembers nothing between jobs. {_FINAL}"
+        "You answer a query with the APIs that it needs and no others. You cannot call an API yourself: your only tool "
+        "is delegate. It hands a job to the caller, who has the APIs' schemas and remembers nothing between jobs. "
+        f"{_FINAL}"
     ),
     "caller": (
         "Make the API calls that the planner's job needs and no others, then report with <answer>the result</answer>. "
@@ -21,4 +22,9 @@ GROUNDED = (
     "Take each argument from the query, the API's documentation or another API's response. Quote values from the "
     "responses in your answer."
 )
-DELEGATE = (tool("delegate", "Ask the caller.", job="string"),)
+TERSE_DELEGATE = tool("delegate", "Ask the caller.", job="string")
+DELEGATE = tool(
+    "delegate",
+    "Have the caller call APIs for you. It is the only way to use them.",
+    job={"type": "string", "description": "Which APIs to call, and what for."},
+)

@@ -6,8 +6,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from random import Random
 from typing import Any
 
+from marl_envs.core.call_text import ToolCall
 from marl_envs.core.delegation import MAX_RESULT_CHARS, DelegationGame, Desk, Job, with_world
-from marl_envs.core.moves import Move, ToolCall
+from marl_envs.core.moves import Move
 from marl_envs.core.situations import desk_key
 from marl_envs.core.state import State
 from marl_envs.core.tools import Tool, capped, find_tool
@@ -58,7 +59,9 @@ class ToolBench(DelegationGame[Query]):
         return (prompts.FULL if self.level else prompts.TERSE)[role]
 
     def toolbox(self, state: State[Query], role: str) -> Sequence[Tool]:
-        return prompts.DELEGATE if role == "planner" else state.task.tools
+        if role == "planner":
+            return (prompts.DELEGATE if self.level else prompts.TERSE_DELEGATE,)
+        return state.task.tools
 
     def start(self, state: State[Query]) -> State[Query]:
         if not self.solo:
