@@ -166,19 +166,24 @@ class Remembering(Policy):
         return self.policy.version
 
     def act(self, requests: Sequence[Request]) -> list[Reply]:
-        informed = []
-        for request in requests:
-            state = request.env.game_state
-            notes = self.memory.recall(self.memory.query(state.events, request.agent), state.task.id)
-            informed.append(replace(request, memory=notes))
+        informed = list(map(self._informed, requests))
         replies = self.policy.act(informed)
         return [replace(reply, memory=request.memory) for reply, request in zip(replies, informed, strict=True)]
+
+    def room_for(self, requests: Sequence[Request]) -> int:
+        return self.policy.room_for(list(map(self._informed, requests)))
 
     def check(self, request: Request) -> None:
         self.policy.check(request)
 
     def release(self) -> None:
         self.policy.release()
+
+    def _informed(self, request: Request) -> Request:
+        state = request.env.game_state
+        return replace(
+            request, memory=self.memory.recall(self.memory.query(state.events, request.agent), state.task.id)
+        )
 
 
 def remembering(policies: Mapping[str, Policy], memories: Mapping[str, Memory]) -> dict[str, Policy]:

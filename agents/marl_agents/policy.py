@@ -96,6 +96,10 @@ class Policy:
     def act(self, requests: Sequence[Request]) -> list[Reply]:
         raise NotImplementedError
 
+    def room_for(self, requests: Sequence[Request]) -> int:
+        """How many of the first `requests` to act on now, at least one. The rest are asked again later."""
+        return len(requests)
+
     def check(self, request: Request) -> None:
         """Raise a `UsageError` if an episode could not even begin with this request."""
 

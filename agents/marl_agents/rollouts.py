@@ -151,6 +151,14 @@ def _policy(policies: Mapping[str, Policy], role: str) -> Policy:
     return policies[role]
 
 
+def _longest_queue(episodes: Iterable[_Playing]) -> tuple[str, list[_Playing]]:
+    """A role, and the episodes that wait for it. Serving it lets those that fell out of step catch up with the rest."""
+    waiting: dict[str, list[_Playing]] = defaultdict(list)
+    for episode in episodes:
+        waiting[episode.role].append(episode)
+    return max(waiting.items(), key=lambda item: len(item[1]))
+
+
 def rollout(
     starts: Sequence[GameEnv | Branch],
     policies: Mapping[str, Policy],
@@ -195,21 +203,26 @@ def rollout(
         shared = _Shared(seed, set(policies) - set(trained) if share_luck is True else share_luck)
     episodes = [_Playing(start, f"{seed}/{index}", moves, shared) for index, start in enumerate(starts)]
     live = [episode for episode in episodes if not episode.over]
+    # If more episodes took turns than a policy's cache holds, each would lose its context every time. So when a policy
+    # has no room, the later episodes wait. Each one that ends then lets two in, since they may be shorter.
+    admitted = len(live)
     try:
         while live:
-            waiting: dict[str, list[_Playing]] = defaultdict(list)
-            for episode in live:
-                waiting[episode.role].append(episode)
-            # Serving the longest queue lets episodes that fell out of step catch up and share the next batch.
-            role, batch = max(waiting.items(), key=lambda item: len(item[1]))
-            replies = _policy(policies, role).act([episode.request() for episode in batch])
+            role, batch = _longest_queue(live[:admitted])
+            requests = [episode.request() for episode in batch]
+            room = max(1, _policy(policies, role).room_for(requests))
+            if room < len(batch):
+                admitted, batch = live.index(batch[room]), batch[:room]
+            replies = policies[role].act(requests[:room])
             for episode, reply in zip(batch, replies, strict=True):
                 episode.play(reply, policies[role].version, role in trained)
                 if on_episode is not None and episode.over:
                     on_episode(episode.record)
             live = [episode for episode in live if not episode.over]
+            ended = sum(episode.over for episode in batch)
+            admitted += ended
             if on_finish is not None:
-                on_finish(sum(episode.over for episode in batch))
+                on_finish(ended)
     finally:
         for policy in policies.values() if release else ():
             policy.release()

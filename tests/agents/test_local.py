@@ -16,7 +16,9 @@ from marl_agents.local.drafts import Draft
 from marl_agents.local.models import cast_weights
 from marl_agents.local.policy import LocalPolicy
 from marl_agents.local.scoring import Scorer, Text
-from marl_envs import UsageError
+from marl_agents.memory import Memory, MemorySettings, remembering
+from marl_agents.rollouts import started
+from marl_envs import UsageError, make
 from marl_envs.core.moves import parse_move
 from support import REWRITING, SMOL, count_tokens, plain_logprobs, short_games, small_model, team
 
@@ -105,6 +107,33 @@ def test_the_cache_is_kept_while_the_new_tokens_fit(tokenizer, monkeypatch):
     monkeypatch.setattr(decoding, "_CACHE_BYTES", (len(first.prompt_ids) + 1) * 2 * 2 * 16 * 4)
     policy.act([Request(env, Random(0))])
     assert counts[1:] == [1]
+
+
+@pytest.mark.parametrize("with_memory", [False, True])
+@pytest.mark.usefixtures("kernels_or_torch")
+def test_episodes_that_outgrow_the_cache_play_the_same_and_are_not_computed_anew_at_each_turn(
+    with_memory, tokenizer, monkeypatch
+):
+    monkeypatch.setattr(decoding, "_GUESSING_TOKENS", 0)
+
+    def play():
+        model = small_model(tokenizer)
+        counts, policies = count_tokens(model), team(model, tokenizer, temperature=1.0)
+        if with_memory:
+            memory = Memory(MemorySettings())
+            monkeypatch.setattr(memory, "recall", lambda query, task: (f"{task} " * 5,))
+            policies = remembering(policies, dict.fromkeys(policies, memory))
+        episodes = rollout(started(make("math_hier-v0", level=0, max_turns=20), range(16)), policies)
+        return [turn for episode in episodes for turn in episode.turns], sum(counts)
+
+    expected, needed = play()
+    longest = max(len(turn.prompt_ids) for turn in expected)
+    monkeypatch.setattr(decoding.Decoder, "packed_bytes", staticmethod(lambda model: 1))
+    monkeypatch.setattr(decoding, "_CACHE_BYTES", 3 * longest * 2 * 2 * 16 * 4)
+    turns, computed = play()
+    assert [turn.token_ids for turn in turns] == [turn.token_ids for turn in expected]
+    assert all(a.logprobs == pytest.approx(b.logprobs, abs=1e-4) for a, b in zip(turns, expected, strict=True))
+    assert needed < computed < 1.5 * needed
 
 
 @pytest.mark.parametrize("vocabulary", [1023, 1024], ids=["whole", "in stretches"])

@@ -26,6 +26,21 @@ def test_episodes_are_batched_by_role_and_starts_left_alone(env):
     assert policy.batches[0] == 20 and len(policy.batches) == 5
 
 
+@pytest.mark.parametrize("room", [0, 1, 3])
+def test_a_policy_gets_no_more_than_it_has_room_for_and_the_first_episodes_end_first(env, room):
+    class Cramped(Counting):
+        def room_for(self, requests):
+            return min(room, len(requests))
+
+    def play(policy, **options):
+        return rollout(started(env, range(20)), load_policies(env, "noisy", {"reasoner": policy}), **options)
+
+    cramped, batches_at_ends = Cramped(), []
+    episodes = play(cramped, on_episode=lambda _: batches_at_ends.append(len(cramped.batches)))
+    assert [episode.turns for episode in episodes] == [episode.turns for episode in play(Counting())]
+    assert max(cramped.batches) == max(room, 1) and batches_at_ends[0] <= len(episodes[0].turns) / 2
+
+
 def test_turn_rewards_add_up_to_the_result(env):
     for episode in rollout(started(env, range(20)), load_policies(env, "noisy")):
         for agent in env.possible_agents:

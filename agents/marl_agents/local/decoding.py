@@ -94,10 +94,11 @@ class Decoder:
 
     def clear(self) -> None:
         self._packed: PackedWeights | compiled.CompiledModel | None = None
-        self._budget = 0  # the tokens that the cache may hold
-        self._evict()
+        self._tree, self._cache = TokenTree(), Cache()
+        self._graphs: Graphs | None = None
+        self.begun = False
 
-    def _begin(self) -> None:
+    def begin(self) -> None:
         """Share out the memory, now that a rollout begins and the last update has freed its own."""
         dtype, packed_bytes = forward.compute_dtype(self._model), self.packed_bytes(self._model)
         self._trees = self.takes_trees(self._model)
@@ -108,24 +109,44 @@ class Decoder:
                 self._guessing_tokens //= 2
         elif packed_bytes:
             self._packed = PackedWeights(dtype)
+        # The tokens that the cache may hold.
         self._budget = (cache_bytes(self._model.device) - packed_bytes) // (self._values_a_token * dtype.itemsize)
+        self.begun = True
 
-    def _evict(self) -> None:
-        self._tree, self._cache = TokenTree(), Cache()
-        self._graphs: Graphs | None = None
+    def room_for(self, prompts: Sequence[tuple[int, ...]], limit: int) -> int:
+        """How many of the first `prompts` fit in the cache together, with a reply of `limit` tokens each."""
+        if not self._trees or sum(len(prompt) + limit for prompt in prompts) <= self._budget:
+            return len(prompts)
+        tree = TokenTree()
+        for count, prompt in enumerate(prompts):
+            tree.add(prompt)
+            if len(tree) + (count + 1) * limit > self._budget:
+                return count
+        return len(prompts)
+
+    def _make_room(self, drafts: Sequence[Draft]) -> None:
+        """Unless the `drafts` fit as it is, empty the cache but for what it has of their prompts."""
+        missing = {prompt: self._tree.missing(prompt) for prompt in dict.fromkeys(draft.prompt for draft in drafts)}
+        if len(self._tree) + sum(missing.values()) + sum(draft.limit for draft in drafts) <= self._budget:
+            return
+        tree, kept = TokenTree(), list[int]()
+        for prompt, count in missing.items():
+            known = prompt[: len(prompt) - count]
+            old_path, new = self._tree.add(known).path, tree.add(known)
+            kept += old_path[new.start :].tolist()
+        self._tree = tree
+        self._cache.keep(kept)
 
     def complete(self, drafts: Sequence[Draft]) -> None:
-        if not self._budget:
-            self._begin()
+        if not self.begun:
+            self.begin()
         budget, trees = self._budget, self._trees
         for batch, tokens in self._batches(sorted(drafts, key=lambda draft: draft.prompt), budget, trees):
-            if len(self._tree) + tokens > budget:
-                prompts = {draft.prompt for draft in batch}
-                if len(self._tree) + sum(map(self._tree.missing, prompts)) + sum(d.limit for d in batch) > budget:
-                    self._evict()
             if trees:
                 # Inference mode starts each operation sooner. But without packed weights, autocast needs its cache.
                 with torch.inference_mode() if self._packed and self._model.device.type == "cpu" else nullcontext():
+                    if len(self._tree) + tokens > budget:
+                        self._make_room(batch)
                     self._on_tree(batch, budget)
             else:
                 self._on_rows(batch)

@@ -47,6 +47,13 @@ class LocalPolicy(Policy):
         self.complete([draft for draft in drafts if draft.limit > 0])
         return [self._reply(draft) for draft in drafts]
 
+    def room_for(self, requests: Sequence[Request]) -> int:
+        if not self._decoder.begun:
+            with self.in_use():
+                self._decoder.begin()
+        prompts = self.codec.prompts([request.observation["messages"] for request in requests])
+        return self._decoder.room_for(prompts, self.sampling.max_completion_length)
+
     def complete(self, drafts: Sequence[Draft]) -> None:
         with self.in_use():
             self._decoder.complete(drafts)

@@ -1,5 +1,7 @@
 """What outlasts one forward pass: keys and values."""
 
+from collections.abc import Sequence
+
 import torch
 
 from marl_agents.local.attention import Pair
@@ -20,6 +22,13 @@ class Cache:
                 self._layers[layer] = self._allocate(old)
                 for half, kept in zip(self._layers[layer], old, strict=True):
                     half[: len(kept)] = kept
+
+    def keep(self, nodes: Sequence[int]) -> None:
+        """Make these the first nodes, in their order. The tensors stay where they are, as a CUDA graph needs."""
+        index = torch.tensor(nodes, dtype=torch.long)
+        for pair in self._layers.values():
+            for half in pair:
+                half[: len(nodes)] = half[index]
 
     def extend(self, layer: int, nodes: torch.Tensor, new: Pair) -> Pair:
         for half, written in zip(self.of_layer(layer, new), new, strict=True):
