@@ -10,7 +10,7 @@ from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from marl_agents import Request, Sampling, evaluate, rollout
-from marl_agents.local import chat, decoding, forward, graphs
+from marl_agents.local import chat, decoding, forward, graphs, packed
 from marl_agents.local.chat import ChatCodec
 from marl_agents.local.drafts import Draft
 from marl_agents.local.models import cast_weights
@@ -57,6 +57,22 @@ def test_greedy_rollouts_equal_uncached_generation(kind, cache_bytes, tokenizer,
         for turn in episode.turns:
             ids = reference.generate(torch.tensor([turn.prompt_ids]), max_new_tokens=6, use_cache=False)
             assert tuple(ids[0, len(turn.prompt_ids) :].tolist()) == turn.token_ids
+
+
+@pytest.mark.skipif(not torch.cpu._is_avx2_supported(), reason="needs an x86 processor")
+@pytest.mark.parametrize("kind", ["qwen2", "qwen3"])
+def test_a_model_too_large_to_copy_decodes_through_onednn_but_for_its_adapted_layers(kind, tokenizer, monkeypatch):
+    adapter = LoraConfig(target_modules=["up_proj"], init_lora_weights=False)
+    model, shapes, product = get_peft_model(small_model(tokenizer, kind), adapter).eval(), set(), packed._onednn_linear
+    for parameter in model.parameters():  # the biases too
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    monkeypatch.setattr(decoding, "_CACHE_BYTES", 4 * model.num_parameters())
+    monkeypatch.setattr(packed, "_LARGE_MATRIX", 0)
+    monkeypatch.setattr(packed, "_onednn_linear", lambda x, w, b: shapes.add(tuple(w.shape)) or product(x, w, b))
+    for episode in rollout(short_games([0, 1]), team(model, tokenizer, temperature=1.0)):
+        for turn in episode.turns:
+            assert turn.logprobs == pytest.approx(plain_logprobs(model, turn).tolist(), abs=1e-4)
+    assert shapes == {(32, 32), (16, 32), (32, 64), (len(tokenizer), 32)}
 
 
 @pytest.mark.usefixtures("kernels_or_torch")

@@ -14,7 +14,7 @@ from marl_agents.local.drafts import Draft, extend
 from marl_agents.local.graphs import Graphs
 from marl_agents.local.guessing import Guesser
 from marl_agents.local.kernels import model as compiled
-from marl_agents.local.packed import PackedWeights
+from marl_agents.local.packed import PackedWeights, without_copy
 from marl_agents.local.stores import Cache
 from marl_agents.local.switches import turned_off
 from marl_agents.local.tree import Run, TokenTree, shared_length
@@ -211,8 +211,7 @@ class Decoder:
         if isinstance(self._packed, compiled.CompiledModel):
             return self._packed.logits(self._tree, runs, wanted, self._cache)
         plan = forward.make_plan(self._model, self._tree, runs, wanted, self._cache, few_shapes=graphs is not None)
-        if self._packed is not None:
-            plan.project = self._packed.project
+        plan.project = without_copy if self._packed is None else self._packed.project
         return (graphs.logits(plan) if graphs else layers.logits(self._model, plan))[: len(wanted)]
 
     def _prefill(self, steps: list[Run], cached: list[int]) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""A copy of a model's linear layers in the form that decodes fastest."""
+"""A model's linear layers in the form that decodes fastest: a packed copy, if there is room for one."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,8 @@ import torch
 
 from marl_agents.local.attention import one_by_one
 from marl_agents.local.merging import is_mergeable, merged_weight
-from marl_agents.local.norms import is_rms_norm
+from marl_agents.local.norms import is_rms_norm, normalised
+from marl_agents.local.precision import product_dtype
 from marl_agents.local.switches import turned_off
 
 _LARGE_MATRIX = 2**18  # for a smaller one, oneDNN takes longer to start than it saves
@@ -40,6 +41,23 @@ class PackedWeights:
         return one_by_one(inputs, linears, norm) if fused is None else fused(inputs)
 
 
+def without_copy(inputs: torch.Tensor, linears: Sequence[Any], norm: Any = None) -> Sequence[torch.Tensor]:
+    """What `one_by_one` returns, with no gradient. For a few rows in float32, oneDNN takes half the time of torch."""
+    if product_dtype(inputs) != torch.float32 or not all(map(_suits_onednn, linears)):
+        return one_by_one(inputs, linears, norm)
+    inputs = inputs if norm is None else normalised(inputs, norm)
+    return [_onednn_linear(inputs, linear.weight, linear.bias) for linear in linears]
+
+
+def _suits_onednn(linear: Any) -> bool:
+    plain = type(linear) is torch.nn.Linear and type(linear.weight) is torch.nn.Parameter
+    return plain and linear.weight.dtype == torch.float32 and _gains_from_blocks(linear.weight)
+
+
+def _onednn_linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
+
+
 class _Fused:
     """Some linear layers side by side, after an RMS norm or none."""
 
@@ -64,7 +82,7 @@ class _Fused:
         if inputs.dtype != self._dtype:
             inputs = inputs.to(self._dtype)
         if self._weight.is_mkldnn:
-            outputs = torch.ops.mkldnn._linear_pointwise.default(inputs, self._weight, self._bias, "none", [], "")
+            outputs = _onednn_linear(inputs, self._weight, self._bias)
         else:
             outputs = torch.nn.functional.linear(inputs, self._weight, self._bias)
         return [outputs] if len(self._sizes) == 1 else outputs.split_with_sizes(self._sizes, -1)
