@@ -1,7 +1,7 @@
 import time
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from marl_envs import from_openai, list_envs, make
@@ -11,7 +11,7 @@ from marl_envs.core.thinking import CLOSERS
 from marl_envs.limits import MAX_NESTING
 
 TAGS = ["<think>", "</think>", "<answer>", "</answer>", "<tool_call>", "</tool_call>", '{"name": "f"}', "x", " "]
-TAGS += ["[THINK]", "[/THINK]", "<|channel|>analysis", "<|end|>", "`"]
+TAGS += ["[THINK]", "[/THINK]", "<|channel|>analysis", "<|end|>", "`", "</answer"]
 F, G = '{"name": "f", "arguments": {"a": 1}}', '{"name": "g", "parameters": {}}'
 UNTAGGED = ["[", "```", F, f"<tool_call>{F * 30}", f"<tool_call>[{F}, " + "1, " * 300]
 soup = st.lists(st.sampled_from(TAGS) | st.text(max_size=3), max_size=14).map("".join)
@@ -134,6 +134,7 @@ def test_no_text_around_a_think_block_brings_it_out(before, after):
 
 
 @given(soup)
+@example("</answer")
 def test_any_text_stays_inside_an_answer(text):
     move = parse_move(format_answer(text))
     assert (move.speech, move.calls, move.error) == ("", (), None)

@@ -65,7 +65,9 @@ def _parse(text: str) -> Move:
             errors.append(f"<{tag}> was not closed")
         if tag == "tool_call" and len(calls) <= MAX_CALLS:
             calls += calls_in_block(body) if closed else leading_calls(body)[0]
-        elif tag == "answer" and (closed or body.endswith(_NEARLY_CLOSED)):
+        elif tag == "answer" and closed:
+            answer = body.strip()
+        elif tag == "answer" and body.endswith(_NEARLY_CLOSED):
             answer = body.removesuffix(_NEARLY_CLOSED).strip()
     if len(calls) > MAX_CALLS:
         errors.append(f"only the first {MAX_CALLS} tool calls of a move are read")
