@@ -302,10 +302,24 @@ def test_a_leader_has_lost_when_it_makes_one_malformed_call_three_times_in_a_row
     assert (env.result.success, env.result.reason) == (False, "the same malformed call in 3 moves")
 
 
-def test_a_sound_call_may_be_repeated_and_so_may_a_worker_s_malformed_one():
+def test_a_sound_call_may_be_repeated():
     solo = played(make(ID, solo=True))
     assert played(solo, *[solo.scripted_action("expert")] * 4).result is None
-    assert played(make(ID), format_call("delegate", {"job": "go"}), *[format_call("nothing", {})] * 4).result is None
+
+
+def test_one_malformed_call_three_times_in_a_row_ends_a_worker_s_job_and_each_job_counts_afresh():
+    env, bad = played(make(ID)), format_call("nothing", {})
+    for _ in range(2):
+        for move in (format_call("delegate", {"job": "go"}), bad, bad):
+            env.step(move)
+        assert env.agent_selection == "caller_0"
+        env.step(bad)
+        assert (env.agent_selection, latest(env)) == ("planner_0", "[caller] (no report)")
+
+
+def test_a_worker_s_moves_do_not_break_its_leader_s_row_of_malformed_calls():
+    untagged, report = json.dumps({"name": "delegate", "arguments": {"job": "go"}}), "<answer>no</answer>"
+    assert played(make(ID), untagged, report, untagged, report, untagged).result.reason.startswith("the same")
 
 
 def test_a_leader_that_only_talks_is_shown_how_to_call_and_to_answer():

@@ -16,8 +16,9 @@ MAX_RESULT_CHARS = 8000
 MAX_FUTILE_MOVES = 3
 """A leader has lost after this many moves in a row that only talk, or that are one and the same malformed call.
 
-A model that cannot play would else go on to the turn limit.
+Such calls also end a worker's job. A model that cannot play would else go on to the turn limit.
 """
+_NO_REPORT = "(no report)"
 _TERSE_REMINDER = "Call a tool, or give your <answer>."
 _REMINDER = (
     f"That was neither a call nor an answer. Write {CALL_FORMAT}, or put your answer between <answer> and </answer>."
@@ -39,8 +40,8 @@ class Desk(NamedTuple):
     """What the leader's last calls still wait for, in their order: jobs, and error messages."""
     sloppy: frozenset[str] = frozenset()
     """The agents that have made a malformed move."""
-    bad_calls: tuple[str, ...] = ()
-    """The leader's latest moves, for as long as they are the same malformed call."""
+    bad_calls: tuple[tuple[str, str], ...] = ()
+    """Each agent's latest moves as (agent, text), for as long as they are the same malformed call."""
 
 
 class Exchange(NamedTuple):
@@ -73,6 +74,12 @@ def with_world(state: State[TaskT], world: Any) -> State[TaskT]:
 def sloppy(state: State[TaskT], why: str) -> State[TaskT]:
     """Mark the acting agent's move as malformed, which costs it the format term."""
     return state.malformed(why).with_data(state.data._replace(sloppy=state.data.sloppy | {state.agent}))
+
+
+def _with_bad_calls(state: State[TaskT], agent: str, text: str, count: int) -> State[TaskT]:
+    """Note that the latest `count` moves of `agent`, and no more, are the malformed call `text`."""
+    others = tuple((other, call) for other, call in state.data.bad_calls if other != agent)
+    return state.with_data(state.data._replace(bad_calls=others + ((agent, text),) * count))
 
 
 class DelegationGame(Game[TaskT]):
@@ -134,15 +141,17 @@ class DelegationGame(Game[TaskT]):
         return [tool.schema for tool in self.toolbox(state, role)]
 
     def apply(self, state: State[TaskT], move: Move) -> State[TaskT]:
-        after = self._play(state, move)
-        if state.agent != self.leader or after.outcome is not None:
-            return after
-        bad_calls: tuple[str, ...] = ()
-        if move.attempted_call and any(event.kind == "malformed" for event in after.events.since(len(state.events))):
-            bad_calls = (*(text for text in state.data.bad_calls if text == move.public), move.public)
-        if len(bad_calls) == MAX_FUTILE_MOVES:
+        agent, after = state.agent, self._play(state, move)
+        malformed = any(event.kind == "malformed" for event in after.events.since(len(state.events)))
+        job_ended = agent != self.leader and after.agent != agent
+        if after.outcome is not None or job_ended or not (malformed and move.attempted_call):
+            return _with_bad_calls(after, agent, move.public, 0)
+        in_a_row = state.data.bad_calls.count((agent, move.public)) + 1
+        if in_a_row < MAX_FUTILE_MOVES:
+            return _with_bad_calls(after, agent, move.public, in_a_row)
+        if agent == self.leader:
             return self.cut_short(after, f"the same malformed call in {MAX_FUTILE_MOVES} moves")
-        return after.with_data(after.data._replace(bad_calls=bad_calls))
+        return self._report(_with_bad_calls(after, agent, move.public, 0), _NO_REPORT)
 
     def _play(self, state: State[TaskT], move: Move) -> State[TaskT]:
         leading = state.agent == self.leader
@@ -186,7 +195,7 @@ class DelegationGame(Game[TaskT]):
     def _count_move(self, state: State[TaskT]) -> State[TaskT]:
         job, *waiting = state.data.queue
         if job.moves + 1 == self.worker_moves:
-            return self._report(sloppy(state, f"no report within {self.worker_moves} moves"), "(no report)")
+            return self._report(sloppy(state, f"no report within {self.worker_moves} moves"), _NO_REPORT)
         if job.moves + 2 == self.worker_moves:
             state = state.tell(state.agent, "Last move. Give your <answer>.", sender="rules")
         return state.with_data(state.data._replace(queue=(job._replace(moves=job.moves + 1), *waiting)))
