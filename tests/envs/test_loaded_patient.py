@@ -118,7 +118,16 @@ def test_a_patient_knows_the_age_and_sex_that_its_complaint_gave(question, compl
     assert result.rewards["doctor_0"]["information"] == 0
 
 
-@pytest.mark.parametrize("question", ["How old were you when it began?", "How old is the rash?", "Do you have sex?"])
+@pytest.mark.parametrize(
+    "question",
+    [
+        "How old were you when it began?",
+        "How old is the rash?",
+        "Did your father cough at your age?",
+        "Do you have sex?",
+        "Is your partner male or female?",
+    ],
+)
 def test_other_questions_about_age_or_sex_do_not_draw_the_complaint(question):
     assert "As I said" not in ask(start([CASE | {"complaint": "A 52-year-old woman coughs."}]), question)
 

@@ -12,17 +12,17 @@ class _Detail(NamedTuple):
     stated: str
 
 
-_WHOSE = r"(?:your|his|her|patient's) (?:current |biological )?"
-_PATIENT = r"(?:the|your) (?:patient|child|baby|son|daughter)"
+_WHAT_IS = r"(?:^|(?:what is|what's|me|ask|know|confirm|and) )(?:your|his|her|the patient's) (?:current |biological )?"
+_ARE_YOU = r"(?:you are|are you|is s?he|is (?:the|your) (?:patient|child|baby|son|daughter))"
 _SEX = r"(?:(?:fe)?male|(?:wo)?man|boy|girl)"
 _DDXPLUS = r"^\d+, [MF]\b"
 DETAILS = {
     "age": _Detail(
-        rf"(?:how old|what age) (?:you are|are you|is s?he|is {_PATIENT})|{_WHOSE}age(?: and (?:sex|gender))?",
+        rf"(?:how old|what age) {_ARE_YOU}|{_WHAT_IS}age(?: and (?:sex|gender))?",
         rf"{_DDXPLUS}|\b(?:year|month|week|day)s?[- ]old\b|\baged? \d|\bnewborn",
     ),
     "sex": _Detail(
-        rf"{_WHOSE}(?:sex|gender)(?: and age)?|{_SEX} or (?:a )?{_SEX}",
+        rf"{_WHAT_IS}(?:sex|gender)(?: and age)?|(?:^|{_ARE_YOU} )(?:a )?{_SEX} or (?:a )?{_SEX}",
         rf"{_DDXPLUS}|\b{_SEX}\b",
     ),
 }
