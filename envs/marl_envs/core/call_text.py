@@ -55,7 +55,7 @@ def calls_in_block(body: str) -> list[ToolCall]:
         return [ToolCall(error="the tool call has a number that is not finite, or too large")]
     except RecursionError:
         return [ToolCall(error=f"the tool call is nested more than {MAX_NESTING} levels deep")]
-    return [_call(item) for item in items[: MAX_CALLS + 1]] or [ToolCall(error="the tool call is empty")]
+    return _calls(items, len(body)) or [ToolCall(error="the tool call is empty")]
 
 
 def leading_calls(text: str) -> tuple[list[ToolCall], str]:
@@ -68,7 +68,7 @@ def leading_calls(text: str) -> tuple[list[ToolCall], str]:
                 break
             items += listed
             position = end
-    return [_call(item) for item in items[: MAX_CALLS + 1]], text[position:]
+    return _calls(items, position), text[position:]
 
 
 def _number(text: str) -> float | int:
@@ -105,8 +105,13 @@ def _has_only_a_calls_keys(item: Any) -> bool:
     return bool(item.keys() & _ARGUMENT_KEYS) and item.keys() <= _ARGUMENT_KEYS | _OTHER_KEYS
 
 
-def _call(item: Any) -> ToolCall:
-    if fault := excess(item):
+def _calls(items: list[Any], characters: int) -> list[ToolCall]:
+    """The calls of `items`, which were written in so many `characters`. A short text can break no limit."""
+    return [_call(item, may_exceed=characters > 2 * MAX_NESTING) for item in items[: MAX_CALLS + 1]]
+
+
+def _call(item: Any, *, may_exceed: bool) -> ToolCall:
+    if may_exceed and (fault := excess(item)):
         return ToolCall(error=f"the tool call is {fault}")
     if not isinstance(item, dict) or not isinstance(item.get("name"), str):
         return ToolCall(error='a tool call is {"name": ..., "arguments": {...}}')

@@ -78,6 +78,8 @@ def sloppy(state: State[TaskT], why: str) -> State[TaskT]:
 
 def _with_bad_calls(state: State[TaskT], agent: str, text: str, count: int) -> State[TaskT]:
     """Note that the latest `count` moves of `agent`, and no more, are the malformed call `text`."""
+    if not count and not state.data.bad_calls:
+        return state
     others = tuple((other, call) for other, call in state.data.bad_calls if other != agent)
     return state.with_data(state.data._replace(bad_calls=others + ((agent, text),) * count))
 
@@ -115,8 +117,8 @@ class DelegationGame(Game[TaskT]):
         state = sloppy(state, move.error or "the move has no tool call and no <answer>")
         reminder = _REMINDER if self.level else _TERSE_REMINDER
         state = state.tell(state.agent, reminder, sender="rules")
-        lately = state.heard(self.leader)[-MAX_FUTILE_MOVES:]
-        if state.agent == self.leader and lately.count(reminder) == MAX_FUTILE_MOVES:
+        lately = state.heard(self.leader)[-MAX_FUTILE_MOVES:] if state.agent == self.leader else []
+        if lately.count(reminder) == MAX_FUTILE_MOVES:
             return self.cut_short(state, f"no tool call or answer in {MAX_FUTILE_MOVES} moves")
         return state
 

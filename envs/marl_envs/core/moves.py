@@ -45,8 +45,9 @@ class _Block(NamedTuple):
 
 def parse_move(text: str) -> Move:
     """Parse any text in linear time. Bad text gives a move with an `error`, never an exception."""
-    # Short moves recur, within a group and whenever a history is read again. A call's arguments must not be shared.
-    return _parse_short(text) if len(text) <= _SHORT_MOVE and "{" not in text else _parse(text)
+    # Short moves recur, within a group and whenever a history is read again. A call's arguments must not be shared,
+    # and no call is without a quotation mark.
+    return _parse_short(text) if len(text) <= _SHORT_MOVE and '"' not in text else _parse(text)
 
 
 def _parse(text: str) -> Move:

@@ -12,7 +12,8 @@ _QUOTES = "What I know:"
 
 def understand(case: Case, interview: Interview, question: str) -> Topic:
     """What a question asks of the patient. Only a loaded case needs the encoder."""
-    if (detail := demographics.asked_for(question)) and (said := demographics.reply(case.question, detail)):
+    detail = demographics.asked_for(question) if case.world.loaded else None
+    if detail and (said := demographics.reply(case.question, detail)):
         return Topic(detail, again=said)
     if not case.world.conditions:
         return retrieval.understand(case, interview, question)
