@@ -206,6 +206,18 @@ def test_either_attention_decodes_as_the_model_does(tokenizer, monkeypatch, most
         assert draft.logprobs == pytest.approx(expected.tolist(), abs=error)
 
 
+def test_a_batch_walks_only_what_is_new_since_the_last_and_finds_the_same_paths(monkeypatch):
+    rng, tree, plain, steps = Random(0), TokenTree(), TokenTree(), []
+    monkeypatch.setattr(tree, "child", lambda *place: steps.append(place) or TokenTree.child(tree, *place))
+    contexts = [(7,) * 20] * 6
+    for _ in range(10):
+        contexts = sorted((*rng.choice(contexts), *rng.choices(range(3), k=5)) for _ in contexts)  # some fork, some end
+        for found, ids in zip(tree.add_batch(contexts), contexts, strict=True):
+            path, start, stop = plain.add(ids)
+            assert (found.path.tolist(), found.start, found.stop) == (path.tolist(), start, stop)
+    assert len(steps) == len(tree)
+
+
 def test_a_sliding_window_is_not_served_by_trees(tokenizer):
     windowed = small_model(tokenizer, "qwen2", use_sliding_window=True, sliding_window=4, max_window_layers=0)
     assert not layers.serves(windowed)

@@ -1,5 +1,6 @@
 """Prefix trees of tokens, in which each distinct prefix is one node."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ class TokenTree:
         self.tokens: list[int] = []
         self._children: dict[int, int] = {}  # integer keys, which the garbage collector need not track
         self._last: tuple[Sequence[int], np.ndarray] = ((), np.zeros(0, dtype=np.int64))
+        self._last_batch: list[tuple[tuple[int, ...], np.ndarray]] = []
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -56,3 +58,14 @@ class TokenTree:
         rest = np.array([node := self.child(node, token) for token in ids[shared:]], dtype=np.int64)
         self._last = ids, np.concatenate([last_path[:shared], rest])
         return Run(self._last[1], len(ids) - (len(self) - known), len(ids))
+
+    def add_batch(self, sequences: Sequence[tuple[int, ...]]) -> list[Run]:
+        """Insert sorted sequences. One that extends a sequence of the last batch is not walked from its start."""
+        runs = []
+        for ids in sequences:
+            if place := bisect_right(self._last_batch, ids, key=lambda added: added[0]):
+                earlier = self._last_batch[place - 1]
+                self._last = max(self._last, earlier, key=lambda added: shared_length(ids, added[0]))
+            runs.append(self.add(ids))
+        self._last_batch = [(ids, run.path) for ids, run in zip(sequences, runs, strict=True)]
+        return runs

@@ -16,7 +16,7 @@ class KeyLists(NamedTuple):
     firsts: np.ndarray
     """The token at which each block begins, and then the number of tokens."""
     keys: np.ndarray
-    """The nodes that each block sees, block after block, each with a mask of the queries that see it."""
+    """The nodes that each block sees, in order, block after block, each with a mask of the queries that see it."""
     ends: np.ndarray
     """Where each block's keys end."""
     blocks: int
@@ -28,8 +28,9 @@ def list_keys(kernels: Any, row: Row, groups: int) -> KeyLists:
     blocks, longest = len(firsts) - 1, row.paths.shape[1]
     paths = blocks + np.count_nonzero(np.diff(row.run))  # a block has one, and one more for each change of run
     keys, ends = np.empty((paths * longest, 2), dtype=np.int64), np.empty(blocks, dtype=np.int64)
-    seers = np.zeros(row.paths.max() + 1, dtype=np.uint64)
-    call(kernels.list_keys, row.paths, row.run, row.positions, firsts, seers, keys, ends, blocks, longest)
+    nodes = int(row.paths.max()) + 1
+    seers, seen = np.zeros(nodes, dtype=np.uint64), np.zeros(nodes // 64 + 1, dtype=np.uint64)
+    call(kernels.list_keys, row.paths, row.run, row.positions, firsts, seers, seen, keys, ends, blocks, longest, nodes)
     return KeyLists(firsts, keys, ends, blocks)
 
 
