@@ -102,7 +102,7 @@ def gradient(model):
     """The whole gradient as one vector. The model is left with none."""
     import torch
 
-    flat = torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+    flat = torch.cat([parameter.grad.flatten() for parameter in model.parameters() if parameter.requires_grad])
     model.zero_grad()
     return flat
 

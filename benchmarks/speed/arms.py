@@ -29,6 +29,8 @@ class Setup:
     dtype: torch.dtype
     steps: int
     folder: str
+    in_integers: bool = False
+    """Whether `ours` is left to choose its precision, and takes 16-bit integers. TRL has no such choice."""
 
     @property
     def options(self) -> dict[str, Any]:
@@ -150,7 +152,8 @@ def ours(setup: Setup, *, tie_half: bool = False) -> dict[str, Any]:
 
     algorithm = Algorithm(sampler=sampler, credit=lambda group: [credits.get(turn.id, 0.0) for turn in group.turns])
     size = script.workload.tasks * script.workload.group
-    args = MultiAgentGRPOConfig(**setup.options, per_device_train_batch_size=size, warm_start_steps=0, eval_episodes=0)
+    options: dict[str, Any] = setup.options | ({"bf16": None} if setup.in_integers else {})
+    args = MultiAgentGRPOConfig(**options, per_device_train_batch_size=size, warm_start_steps=0, eval_episodes=0)
     trainer: Counting = Counting(
         setup.model, script.env, algorithm, args, processing_class=script.codec.tokenizer, callbacks=[meter]
     )

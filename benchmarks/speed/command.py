@@ -13,7 +13,9 @@ import subjects
 import torch
 from workloads import WORKLOADS, Script
 
+from marl_agents.local.forward import takes_integers
 from marl_agents.local.models import best_device, best_dtype
+from marl_agents.local.switches import allow_integer_products
 
 _RESULTS = Path(__file__).parents[1] / "results" / "speed.json"
 _SETTINGS = ("level", "tasks", "group", "thought", "rows", "attention", "stock", "batching")
@@ -30,7 +32,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     options = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     options.add_argument("--model", default=subjects.DEFAULT, help=f"an id, a folder, or {', '.join(subjects.SHAPES)}")
     options.add_argument("--layers", type=int, help="keep only so many, for a quick look")
-    options.add_argument("--float32", action="store_true", help="even where bfloat16 is native")
+    options.add_argument("--float32", action="store_true", help="even where 16 bits are faster")
     options.add_argument("--workload", action="append", choices=WORKLOADS, help="by default, all")
     options.add_argument(
         "--set", action="append", type=_setting, default=[], metavar="KEY=JSON", help=", ".join(_SETTINGS)
@@ -43,6 +45,16 @@ class Run:
     def __init__(self, given: argparse.Namespace) -> None:
         self._given, self.tokenizer, self.device = given, subjects.load_tokenizer(given.model), best_device()
         self.dtype = torch.float32 if given.float32 else best_dtype(self.device)
+        self.in_integers = not given.float32 and self.dtype == torch.float32 and self._takes_integers()
+
+    @property
+    def fastest_dtype(self) -> torch.dtype:
+        """That of the fastest arm's products, which sets the floors."""
+        return torch.int16 if self.in_integers else self.dtype
+
+    def _takes_integers(self) -> bool:
+        allow_integer_products(model := self.model())
+        return takes_integers(model)
 
     def model(self) -> Any:
         return subjects.load_model(self._given.model, self.tokenizer, self._given.layers)
@@ -61,6 +73,7 @@ class Run:
             "model": self._given.model,
             "layers": self._given.layers,
             "dtype": str(self.dtype),
+            "ours_in_integers": self.in_integers,
             "device": torch.cuda.get_device_name() if self.device.type == "cuda" else cpu,
             "versions": {name: version(name) for name in ("torch", "transformers", "trl")},
             "workloads": results,

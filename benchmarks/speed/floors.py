@@ -8,6 +8,7 @@ from meter import now
 from workloads import Script
 
 from marl_agents.local.forward import key_shape
+from marl_agents.local.kernels.products import IntegerProducts
 from marl_agents.local.packing import Scored
 from marl_agents.local.tree import TokenTree
 
@@ -35,8 +36,9 @@ def measure_rates(device: torch.device, dtype: torch.dtype) -> Rates:
         return min(times)
 
     side = 1536 if device.type == "cpu" else 8192
-    square, long = torch.randn(side, side, dtype=dtype, device=device), torch.ones(2**27, device=device)
-    return Rates(2 * side**3 / best(lambda: square @ square), long.nbytes / best(long.sum))
+    square, long = torch.randn(side, side, device=device), torch.ones(2**27, device=device)
+    multiply, square = (IntegerProducts().multiply, square) if dtype == torch.int16 else (torch.mm, square.to(dtype))
+    return Rates(2 * side**3 / best(lambda: multiply(square, square)), long.nbytes / best(long.sum))
 
 
 def forward_flops(model: Any, turns: Iterable[Scored]) -> int:

@@ -19,9 +19,9 @@ def compare(run: Run, script: Script, rates: Rates, arms: list[str], steps: int)
     def measure(arm: Callable[[Setup], dict[str, Any]]) -> dict[str, Any]:
         free_memory()
         with tempfile.TemporaryDirectory() as folder:
-            return arm(Setup(run.model(), script, run.dtype, steps, folder))
+            return arm(Setup(run.model(), script, run.dtype, steps, folder, run.in_integers))
 
-    limits = floors(run.model(), script, run.dtype, rates)
+    limits = floors(run.model(), script, run.fastest_dtype, rates)
     tokens = {
         "generated": sum(len(reply.token_ids) for reply in script.replies),
         "trained": sum(len(turn.token_ids) for group in script.groups for turn in group.judged),
@@ -47,7 +47,7 @@ def main(arguments: list[str] | None = None) -> None:
     options.add_argument("--steps", type=int, help="the last is reported; by default 1 on a CPU and 3 elsewhere")
     given = options.parse_args(arguments)
     run = Run(given)
-    steps, rates = given.steps or (1 if run.device.type == "cpu" else 3), measure_rates(run.device, run.dtype)
+    steps, rates = given.steps or (1 if run.device.type == "cpu" else 3), measure_rates(run.device, run.fastest_dtype)
     results = run.each(lambda script: compare(run, script, rates, given.arm or list(ARMS), steps))
     save(
         Path(given.out), "training", results | {"steps": steps, "gflops": rates.flops / 1e9, "gb_s": rates.bytes / 1e9}

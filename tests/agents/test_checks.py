@@ -120,7 +120,7 @@ def test_sound_paths_stay_on_and_the_model_is_left_as_it_was(kind, dtype, tokeni
 def test_the_command_reports_every_path(capsys):
     check(as_json=True)
     report = json.loads(capsys.readouterr().out)
-    assert report["device"] and len(report["paths"]) == 7
+    assert report["device"] and len(report["paths"]) == 8
     assert report["paths"][0] == {"name": "prefix_trees", "agrees": True, "used": True, "note": ""}
     assert all(path["used"] == bool(path["agrees"]) for path in report["paths"])
 
@@ -132,4 +132,5 @@ def test_every_real_kernel_agrees(kind, tokenizer):
     model = small_model(tokenizer, kind, hidden_size=128, head_dim=32, initializer_range=0.08).cuda()
     with torch.autocast("cuda", torch.bfloat16):
         findings = checks.check_fast_paths(model)
-    assert [finding.name for finding in findings if not finding.used] == ["cpu_attention", "cpu_decoder"]
+    unused = [finding.name for finding in findings if not finding.used]
+    assert unused == ["cpu_attention", "cpu_decoder", "integer_products"]

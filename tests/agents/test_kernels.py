@@ -2,69 +2,33 @@
 
 import copy
 import shutil
-from random import Random
 
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 
+from kernel_support import decode, disturbed, forest
 from marl_agents import rollout
 from marl_agents.local import attention, blocks
 from marl_agents.local.decoding import Decoder
 from marl_agents.local.kernels import build
-from marl_agents.local.kernels.model import CompiledModel
 from marl_agents.local.kernels.training import CompiledAttention, attention_kernels
 from marl_agents.local.scoring import Scorer, Text
-from marl_agents.local.stores import Cache
-from marl_agents.local.tree import Run, TokenTree
+from marl_agents.local.tree import TokenTree
 from support import gradient, has_kernels, plain_logprobs, short_games, small_model, team
 
 pytestmark = pytest.mark.skipif(not has_kernels(torch.float32), reason="the kernels cannot be built here")
 
 # No size is a whole number of vectors, panels or pieces, and the groups of heads are 7, 1 and 3.
+# One has more key heads than a thread takes at once.
 SHAPES = {
     "llama": {"hidden_size": 42, "intermediate_size": 202, "num_attention_heads": 7, "num_key_value_heads": 1,
               "head_dim": 6, "attention_bias": True, "mlp_bias": True},
     "qwen2": {"hidden_size": 200, "intermediate_size": 34, "num_attention_heads": 2, "num_key_value_heads": 2,
               "head_dim": 100},
-    "qwen3": {"hidden_size": 50, "intermediate_size": 66, "num_attention_heads": 6, "num_key_value_heads": 2,
+    "qwen3": {"hidden_size": 50, "intermediate_size": 66, "num_attention_heads": 15, "num_key_value_heads": 5,
               "head_dim": 24},
 }  # fmt: skip
-
-
-def disturbed(tokenizer, kind):
-    """A new model's biases are 0 and its gains 1, which would hide a kernel that ignored them."""
-    model = small_model(tokenizer, kind, **SHAPES[kind])
-    for parameter in model.parameters():
-        scale = 0.3 if parameter.ndim == 1 else parameter.shape[1] ** -0.5
-        parameter.data = parameter.data * (parameter.ndim == 1) + scale * torch.randn_like(parameter)
-    return model
-
-
-def forest(vocabulary):
-    """Long and short trunks with branches at several depths, and sequences of their own."""
-    rng = Random(0)
-
-    def tokens(count):
-        return tuple(rng.choices(range(vocabulary), k=count))
-
-    trunks = [tokens(201), tokens(7)]
-    branches = [
-        trunk[: len(trunk) - cut] + tokens(length) for trunk in trunks for cut, length in [(0, 9), (0, 2), (5, 30)]
-    ]
-    return sorted([*branches, tokens(2), tokens(97)])
-
-
-def decode(model, sequences):
-    """The logits of each sequence's last two tokens: one from a long pass, and one from a step on its cache."""
-    tree, cache, compiled = TokenTree(), Cache(), CompiledModel(model)
-    runs = [tree.add(ids[:-1]) for ids in sequences]
-    cache.reserve(1000, 1000)
-    prompts = [Run(path, min(start, stop - 1), stop) for path, start, stop in runs]
-    ends = torch.tensor([stop - start for _, start, stop in prompts]).cumsum(0) - 1
-    first = compiled.logits(tree, prompts, ends.tolist(), cache)
-    steps = [Run(tree.add(ids).path, len(ids) - 1, len(ids)) for ids in sequences]
-    return torch.stack([first, compiled.logits(tree, steps, range(len(steps)), cache)], dim=1)
 
 
 @pytest.mark.parametrize("kind", SHAPES)
@@ -78,7 +42,7 @@ def test_the_logits_are_the_model_s_with_any_number_of_threads(kind, vectors, dt
     if not has_kernels(dtype) or not set(getattr(build, vectors)) <= set(build.instructions(dtype)):
         pytest.skip("this processor lacks the instructions")
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
-    model, sequences = disturbed(tokenizer, kind), forest(len(tokenizer))
+    model, sequences = disturbed(tokenizer, kind, SHAPES[kind]), forest(len(tokenizer))
     plain = torch.stack([model(input_ids=torch.tensor([ids])).logits[0, -2:] for ids in sequences])
     assert plain.std() > 0.5
     with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
@@ -96,7 +60,10 @@ def test_the_gradient_is_the_model_s_with_any_number_of_threads(kind, vectors, t
         pytest.skip("this processor lacks the instructions")
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
     monkeypatch.setattr(attention, "_Blocks", None)
-    model, texts = disturbed(tokenizer, kind), [Text(ids[:-1], ids[-1:]) for ids in forest(len(tokenizer))]
+    model, texts = (
+        disturbed(tokenizer, kind, SHAPES[kind]),
+        [Text(ids[:-1], ids[-1:]) for ids in forest(len(tokenizer))],
+    )
     sum(plain_logprobs(model, text).sum() for text in texts).backward()
     plain = gradient(model)
     for threads, budget in [(1, 1000), (3, 1000), (5, 32)]:
@@ -129,7 +96,7 @@ def test_heads_of_another_shape_never_reach_the_kernel():
 
 @torch.no_grad()
 def test_large_scores_and_gates_do_not_overflow(tokenizer):
-    model, sequences = disturbed(tokenizer, "llama"), forest(len(tokenizer))
+    model, sequences = disturbed(tokenizer, "llama", SHAPES["llama"]), forest(len(tokenizer))
     for layer in model.get_decoder().layers:
         layer.self_attn.q_proj.weight *= 50
         layer.mlp.gate_proj.weight *= 200

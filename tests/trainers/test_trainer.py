@@ -14,7 +14,7 @@ from marl_envs import DataError, UsageError, make
 from marl_envs.data.holdout import hold_out
 from marl_trainers import MultiAgentGRPOConfig
 from marl_trainers.run.warm_start import nano_cache
-from support import chat_server, completion, plain_logprobs
+from support import chat_server, completion, has_kernels, plain_logprobs, small_model
 
 
 def weights(trainer, part=""):
@@ -202,6 +202,20 @@ def test_an_interrupted_save_loses_no_finished_checkpoint(build, monkeypatch):
     assert [entry["step"] for entry in metrics(resumed)] == [1, 2, 3]
     stored = [list(read_episodes(Path(t.args.output_dir, "episodes.jsonl"))) for t in (resumed, whole)]
     assert stored[0] == stored[1]
+
+
+@pytest.mark.skipif(not has_kernels(torch.float32), reason="the kernels cannot be built here")
+def test_without_bfloat16_a_run_multiplies_in_integers_unless_it_asks_for_float32(build, tokenizer, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    gaps = {}
+    for bf16 in (None, False):
+        model = small_model(tokenizer, hidden_size=128)
+        trainer = build(model=model, trainer={"processing_class": tokenizer}, bf16=bf16)
+        trainer.train()
+        (episode,) = rollout(started(trainer._holdout.train, [0]), trainer._roster.local)
+        gaps[bf16] = max((torch.tensor(t.logprobs) - plain_logprobs(model, t)).abs().max() for t in episode.turns)
+    assert gaps[False] < 2e-5 < gaps[None] < 1e-2
 
 
 def test_a_run_folder_is_neither_overwritten_nor_resumed_as_another_experiment(build):

@@ -71,12 +71,14 @@ def _trials(model: Any) -> dict[FastPath, tuple[Callable[[], bool], Callable[[An
         "packed_weights": (lambda: Decoder.packed_bytes(model) > 0, _decoding_error),
         "cpu_decoder": (lambda: Decoder.takes_kernels(model), _decoding_error),
         "cuda_graphs": (lambda: Decoder.takes_trees(model) and forward.takes_graphs(model), _decoding_error),
+        "integer_products": (lambda: layers.serves(model) and forward.takes_integers(model), _error_of_both),
     }
 
 
 def _fault(model: Any, trial: Callable[[Any], float]) -> str:
     """What is wrong with the path that `trial` takes, or nothing."""
-    tolerance = _TOLERANCE_32_BIT if forward.compute_dtype(model) == torch.float32 else _TOLERANCE_16_BIT
+    in_32_bits = forward.compute_dtype(model) == torch.float32 and not forward.takes_integers(model)
+    tolerance = _TOLERANCE_32_BIT if in_32_bits else _TOLERANCE_16_BIT
     training = model.training
     try:
         model.eval()
@@ -157,3 +159,7 @@ def _decoding_error(model: Any) -> float:
     Decoder(model, Sampling(temperature=1.0), stop_ids=()).complete(drafts)
     plain = [_plain_logprobs(model, Text(draft.prompt, tuple(draft.tokens))) for draft in drafts]
     return _logprob_error((torch.tensor(draft.logprobs) for draft in drafts), plain)
+
+
+def _error_of_both(model: Any) -> float:
+    return max(_scoring_error(model), _decoding_error(model))

@@ -10,6 +10,7 @@ import torch
 from transformers import GenerationConfig, LogitsProcessorList
 
 from marl_agents.local import forward, layers
+from marl_agents.local.attention import one_by_one
 from marl_agents.local.drafts import Draft, extend
 from marl_agents.local.graphs import Graphs
 from marl_agents.local.guessing import Guesser
@@ -85,7 +86,9 @@ class Decoder:
         """The size of the `PackedWeights` that `model` would decode from, or 0 for none."""
         if not Decoder.takes_trees(model):
             return 0
-        return PackedWeights.size(model, forward.compute_dtype(model), cache_bytes(model.device) // 2)
+        in_integers = forward.takes_integers(model) and compiled.serves(model)
+        dtype = torch.int16 if in_integers else forward.compute_dtype(model)
+        return PackedWeights.size(model, dtype, cache_bytes(model.device) // 2)
 
     @staticmethod
     def takes_kernels(model: Any) -> bool:
@@ -167,7 +170,8 @@ class Decoder:
             yield batch, tokens
 
     def _on_tree(self, drafts: list[Draft], budget: int) -> None:
-        runs = {prompt: self._tree.add(prompt) for prompt in dict.fromkeys(draft.prompt for draft in drafts)}
+        prompts = list(dict.fromkeys(draft.prompt for draft in drafts))
+        runs = dict(zip(prompts, self._tree.add_batch(prompts), strict=True))
         capacity = self._cache.capacity
         self._cache.reserve(len(self._tree) + sum(draft.limit for draft in drafts), budget)
         if self._cache.capacity != capacity and forward.takes_graphs(self._model):
@@ -211,7 +215,10 @@ class Decoder:
         if isinstance(self._packed, compiled.CompiledModel):
             return self._packed.logits(self._tree, runs, wanted, self._cache)
         plan = forward.make_plan(self._model, self._tree, runs, wanted, self._cache, few_shapes=graphs is not None)
-        plan.project = without_copy if self._packed is None else self._packed.project
+        if self._packed is not None:
+            plan.project = self._packed.project
+        elif plan.project is one_by_one:
+            plan.project = without_copy
         return (graphs.logits(plan) if graphs else layers.logits(self._model, plan))[: len(wanted)]
 
     def _prefill(self, steps: list[Run], cached: list[int]) -> torch.Tensor:

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from marl_agents.local import blocks
-from marl_agents.local.attention import Buckets, Plan, Store
+from marl_agents.local.attention import Buckets, Plan, Store, one_by_one
+from marl_agents.local.kernels.products import LEAST_WIDTH, IntegerProducts, product_kernels
 from marl_agents.local.kernels.training import CompiledAttention, attention_kernels
 from marl_agents.local.precision import product_dtype
 from marl_agents.local.stores import Cache
@@ -17,6 +18,7 @@ from marl_agents.local.tree import Run, TokenTree
 
 _BUCKET_VALUES = {"cpu": 2**19, "other": 2**28}  # on a CPU, what a bucket gathers and scores should stay in its cache
 _WIDE_MODEL = 512
+_INTEGER_TOKENS = 96  # in a pass. With fewer, turning large weights into integers takes longer than it saves
 _FUSED_QUERIES = 32  # of a key head in a block. With more, plain products are faster
 
 
@@ -60,6 +62,13 @@ def takes_compiled_attention(model: Any) -> bool:
     return attention_kernels(model.config.num_attention_heads, *key_shape(model)) is not None
 
 
+def takes_integers(model: Any) -> bool:
+    """Whether the linear layers of `model` multiply in 16-bit integers, where they would have in float32."""
+    if model.device.type != "cpu" or compute_dtype(model) != torch.float32 or "integer_products" in turned_off(model):
+        return False
+    return model.config.get_text_config().hidden_size >= LEAST_WIDTH and product_kernels() is not None
+
+
 def make_plan(
     model: Any,
     tree: TokenTree,
@@ -90,7 +99,8 @@ def make_plan(
     else:
         layout = _buckets(model, row, per_octave, device, dtype, decoding=decoding)
     ids_T, nodes_T, positions_T, places = (_tensor(each, device) for each in (ids, nodes, row.positions, wanted))
-    return Plan(ids_T, nodes_T, positions_T, places, store, layout)
+    project = IntegerProducts().project if len(nodes) >= _INTEGER_TOKENS and takes_integers(model) else one_by_one
+    return Plan(ids_T, nodes_T, positions_T, places, store, layout, project)
 
 
 def _tensor(indices: np.ndarray, device: torch.device) -> torch.Tensor:

@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from marl_agents.local.checks import check_on_accelerator
 from marl_agents.local.policy import LocalPolicy
+from marl_agents.local.switches import allow_integer_products
 from marl_agents.policy import Sampling
 from marl_envs import UsageError
 
@@ -64,6 +65,7 @@ class ModelShelf:
         if name not in self._models:
             model, tokenizer = load_model(source, revision=revision)
             cast_weights(model, best_dtype(best_device()))
+            allow_integer_products(model)
             self._models[name] = model.to(best_device()), tokenizer
             check_on_accelerator(model)
         model, tokenizer = self._models[name]

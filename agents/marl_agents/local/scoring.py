@@ -82,8 +82,9 @@ class Scorer:
         nodes = [run.path[len(turn.prompt_ids) - 1 :] for run, turn in zip(runs, turns, strict=True)]
         wanted, rows = np.unique(np.concatenate(nodes), return_inverse=True)
         new = [run for run in runs if run.start < run.stop]
-        hidden = layers.hidden_states(self.model, forward.make_plan(self.model, tree, new, wanted - len(trunk), store))
-        return self._project(hidden, self.model.get_output_embeddings(), rows, turns)
+        plan = forward.make_plan(self.model, tree, new, wanted - len(trunk), store)
+        hidden, head = layers.hidden_states(self.model, plan), self.model.get_output_embeddings()
+        return self._project(hidden, lambda chunk: plan.project(chunk, (head,))[0], rows, turns)
 
     def _on_rows(self, turns: Sequence[Scored]) -> tuple[torch.Tensor, torch.Tensor]:
         inputs = [turn.prompt_ids + turn.token_ids[:-1] for turn in turns]

@@ -15,6 +15,7 @@ from marl_agents import Episode
 from marl_agents.bases import FOLDER_MARK
 from marl_agents.local import layers
 from marl_agents.local.models import best_dtype, load_model
+from marl_agents.local.switches import allow_integer_products
 from marl_agents.teams import find_team
 from marl_envs import DataError, UsageError
 from marl_envs.data.holdout import Holdout
@@ -110,6 +111,8 @@ def set_up(
     about = request.describe() | {"data_digest": holdout.digest, "processes": ranks.count(), "teacher_lengths": lengths}
     about["base_mark"] = bases[0].mark if args.weights == "lora" or request.peft_config is not None else None
     plan = Plan.of(about | {"args": {option.name: getattr(args, option.name) for option in fields(args)}})
+    for base in bases:
+        allow_integer_products(base.model, args.bf16 is None)
     weights = make_weights(bases, plan.start, request.peft_config, _precision(args))
     return Run(
         request=request,

@@ -44,10 +44,12 @@ def instructions(dtype: torch.dtype) -> tuple[str, ...] | None:
     if sys.platform != "linux" or vectors is None:
         return None
     if dtype == torch.float32:
-        return (*vectors, "-DBFLOAT16=0")
+        return (*vectors, "-DBFLOAT16=0", "-DINTEGERS=0")
+    if dtype == torch.int16:  # AVX-512 multiplies as many floats in the same time
+        return (*vectors, "-DBFLOAT16=0", "-DINTEGERS=1") if vectors == AVX2 else None
     # AMX multiplies bfloat16 faster than vectors do, and torch uses it.
     best = vectors == AVX512 and torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
-    return (*vectors, "-mavx512bf16", "-DBFLOAT16=1") if dtype == torch.bfloat16 and best else None
+    return (*vectors, "-mavx512bf16", "-DBFLOAT16=1", "-DINTEGERS=0") if dtype == torch.bfloat16 and best else None
 
 
 def library(source: str, constants: Mapping[str, float], dtype: torch.dtype) -> ctypes.CDLL | None:

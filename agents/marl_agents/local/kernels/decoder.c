@@ -1,7 +1,8 @@
 // The decoder of `layers.py`, with no gradient. A layer is `begin_layer`, `attend` and `end_layer`.
 //
-// The build defines BFLOAT16 and the model's shape: WIDTH, INNER (the MLP's width), HEADS, KEY_HEADS, DEPTH (a head's
-// size) and EPSILON (the norms'). Hidden states are in float32. A norm's gains are packed into the weights after it.
+// The build defines BFLOAT16, INTEGERS and the model's shape: WIDTH, INNER (the MLP's width), HEADS, KEY_HEADS, DEPTH
+// (a head's size) and EPSILON (the norms'). Hidden states are in float32. A norm's gains are packed into the weights
+// after it.
 
 #include "vectors.h"
 #include "tiles.h"
@@ -13,6 +14,7 @@ enum { ALL_HEADS = HEADS + 2 * KEY_HEADS };  // of the queries, then of the keys
 typedef struct {
     Operand normalised[TOKENS_AT_ONCE][WIDTH], inner[TOKENS_AT_ONCE][INNER];
     float heads[TOKENS_AT_ONCE][ALL_HEADS][DEPTH];
+    InputSpace inputs;
 } Scratch;
 
 int64_t scratch_bytes(void) { return sizeof(Scratch); }
@@ -53,7 +55,8 @@ void begin_layer(const float (*hidden)[WIDTH], const Word *weights, const float 
     for (int64_t first = 0; first < tokens; first += TOKENS_AT_ONCE) {
         int64_t count = least(TOKENS_AT_ONCE, tokens - first);
         normalise(hidden + first, count, scratch);
-        project(scratch->normalised[0], count, WIDTH, weights, WRITTEN, scratch->heads, ALL_HEADS * DEPTH);
+        project(scratch->normalised[0], count, WIDTH, weights, WRITTEN, scratch->heads, ALL_HEADS * DEPTH,
+                &scratch->inputs);
 #pragma omp for  // by head, since two tokens may have one node
         for (int number = 0; number < ALL_HEADS; number++)
             for (int64_t token = first; token < first + count; token++) {
@@ -75,10 +78,10 @@ void end_layer(float (*hidden)[WIDTH], const Operand (*attended)[HEADS * DEPTH],
 #pragma omp parallel num_threads(threads)
     for (int64_t first = 0; first < tokens; first += TOKENS_AT_ONCE) {
         int64_t count = least(TOKENS_AT_ONCE, tokens - first);
-        project(attended[first], count, HEADS * DEPTH, mixing, ADDED, hidden + first, WIDTH);
+        project(attended[first], count, HEADS * DEPTH, mixing, ADDED, hidden + first, WIDTH, &scratch->inputs);
         normalise(hidden + first, count, scratch);
-        project(scratch->normalised[0], count, WIDTH, gate_and_up, GATED, scratch->inner, INNER);
-        project(scratch->inner[0], count, INNER, down, ADDED, hidden + first, WIDTH);
+        project(scratch->normalised[0], count, WIDTH, gate_and_up, GATED, scratch->inner, INNER, &scratch->inputs);
+        project(scratch->inner[0], count, INNER, down, ADDED, hidden + first, WIDTH, &scratch->inputs);
     }
 }
 
@@ -88,6 +91,7 @@ void write_logits(const float (*hidden)[WIDTH], const Word *weights, float *logi
     for (int64_t first = 0; first < tokens; first += TOKENS_AT_ONCE) {
         int64_t count = least(TOKENS_AT_ONCE, tokens - first);
         normalise(hidden + first, count, scratch);
-        project(scratch->normalised[0], count, WIDTH, weights, WRITTEN, logits + first * vocabulary, vocabulary);
+        project(scratch->normalised[0], count, WIDTH, weights, WRITTEN, logits + first * vocabulary, vocabulary,
+                &scratch->inputs);
     }
 }

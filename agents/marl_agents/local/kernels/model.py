@@ -8,7 +8,7 @@ import torch
 
 from marl_agents.local import blocks
 from marl_agents.local.attention import Pair
-from marl_agents.local.forward import compute_dtype, key_shape
+from marl_agents.local.forward import compute_dtype, key_shape, takes_integers
 from marl_agents.local.kernels.build import call, library
 from marl_agents.local.kernels.keys import QUERIES, list_keys
 from marl_agents.local.merging import is_mergeable, merged_weight
@@ -16,6 +16,8 @@ from marl_agents.local.norms import is_rms_norm
 from marl_agents.local.stores import Cache
 from marl_agents.local.switches import turned_off
 from marl_agents.local.tree import Run, TokenTree
+
+_BIAS_AND_UNIT_BYTES = 8
 
 
 class Shape(NamedTuple):
@@ -43,7 +45,12 @@ def serves(model: Any) -> bool:
     fits = shape.width % 2 == shape.inner % 2 == shape.depth % 2 == 0 and shape.groups <= QUERIES
     if not (known and fits and all(_is_usual(layer, shape) for layer in decoder.layers)):
         return False
-    return library("decoder.c", shape._asdict(), compute_dtype(model)) is not None
+    return library("decoder.c", shape._asdict(), weight_dtype(model)) is not None
+
+
+def weight_dtype(model: Any) -> torch.dtype:
+    """That of the copy's matrices."""
+    return torch.int16 if takes_integers(model) else compute_dtype(model)
 
 
 def _shape(model: Any) -> Shape:
@@ -89,7 +96,8 @@ class CompiledModel:
 
     def __init__(self, model: Any) -> None:
         self._decoder, self._shape, self._dtype = model.get_decoder(), _shape(model), compute_dtype(model)
-        kernels = library("decoder.c", self._shape._asdict(), self._dtype)
+        self._weight_dtype = weight_dtype(model)
+        kernels = library("decoder.c", self._shape._asdict(), self._weight_dtype)
         assert kernels is not None
         self._kernels = kernels
         self._scratch = torch.empty(self._kernels.scratch_bytes(), dtype=torch.uint8)
@@ -149,7 +157,8 @@ class CompiledModel:
         biases = torch.cat([torch.zeros(len(each.weight)) if each.bias is None else each.bias for each in linears])
         order = _panel_order(len(rows), self._kernels.panel_size(), parts=2 if gated else 1)
         gains = torch.ones(width) if norm is None else norm.weight
-        panels = torch.empty(len(order), 4 + width * self._dtype.itemsize, dtype=torch.uint8)  # a bias is 4 bytes
+        output_bytes = _BIAS_AND_UNIT_BYTES + width * self._weight_dtype.itemsize
+        panels = torch.empty(len(order), output_bytes, dtype=torch.uint8)
         arrays = rows[order], _floats(biases[order]), _floats(gains), panels
         call(self._kernels.pack, *arrays, len(order), width, torch.get_num_threads())
         return panels
