@@ -1,4 +1,4 @@
-"""The three trainers that are compared. All keep float32 weights, compute in `dtype`, and use TRL's loss and AdamW."""
+"""The three trainers that are compared. All keep float32 weights, and use TRL's loss and AdamW."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

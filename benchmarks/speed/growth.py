@@ -54,5 +54,5 @@ if __name__ == "__main__":
     print("|---" * 7 + "|")
     for size in ((16, 3), (160, 3), (16, 30)):
         rollout, update, memory = min(step(model, *size) for _ in range(REPEATS))
-        figures = f"{rollout:.2f} | {update:.2f} | {rollout + update:.2f} | {memory:.0f}"
+        figures = f"{rollout:.3f} | {update:.3f} | {rollout + update:.3f} | {memory:.0f}"
         print(f"| {size[0]} | {size[1]} | {attention_pairs(*size) / 1e6:.2f} | {figures} |")

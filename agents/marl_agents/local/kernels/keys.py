@@ -10,6 +10,7 @@ from marl_agents.local.kernels.build import call
 
 QUERIES = 64
 """The most that a block has for one key head: a bit each in a key's mask."""
+_FEW_SEERS = 2  # as in `attention.h`
 
 
 class KeyLists(NamedTuple):
@@ -24,7 +25,7 @@ class KeyLists(NamedTuple):
 
 def list_keys(kernels: Any, row: Row, groups: int) -> KeyLists:
     """`groups` query heads share a key head."""
-    firsts = _cut(row, QUERIES // groups)
+    firsts = _cut(row, groups)
     blocks, longest = len(firsts) - 1, row.paths.shape[1]
     paths = blocks + np.count_nonzero(np.diff(row.run))  # a block has one, and one more for each change of run
     keys, ends = np.empty((paths * longest, 2), dtype=np.int64), np.empty(blocks, dtype=np.int64)
@@ -34,9 +35,15 @@ def list_keys(kernels: Any, row: Row, groups: int) -> KeyLists:
     return KeyLists(firsts, keys, ends, blocks)
 
 
-def _cut(row: Row, most: int) -> np.ndarray:
-    """Blocks of up to `most` neighbours, each of which shares at least half its path with the one before."""
+def _cut(row: Row, groups: int) -> np.ndarray:
+    """Blocks of neighbours, each of which shares at least half its path with the one before.
+
+    Neighbours that would be left to take their keys alone form a block too, since its keys are read in order.
+    """
     halfway = row.positions[1:] // 2
     strangers = row.paths[row.run[1:], halfway] != row.paths[row.run[:-1], halfway]
-    edges = [0, *(np.flatnonzero(strangers) + 1).tolist(), len(row.run)]
+    cuts = [0, *(np.flatnonzero(strangers) + 1).tolist(), len(row.run)]
+    between = zip(cuts, cuts[1:], cuts[2:], strict=False)
+    kept = [cut for before, cut, after in between if max(cut - before, after - cut) * groups > _FEW_SEERS]
+    edges, most = [0, *kept, len(row.run)], QUERIES // groups
     return np.array([first for start, end in pairwise(edges) for first in range(start, end, most)] + edges[-1:])
