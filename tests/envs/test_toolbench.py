@@ -215,7 +215,40 @@ def test_a_near_miss_pays_more_than_a_refusal_and_less_than_a_success():
     env = make(ID, data=[{"question": "?", "tools": tools, "calls": [{"name": "clock"}]}], solo=True)
     moves = ["", format_call("clock", {"zone": "UTC"}), format_call("clock", {})]
     returns = [sum(played(env, move + DECLINE).result.rewards["solo_0"].values()) for move in moves]
-    assert returns == pytest.approx([0.1, 0.2, 1.0])
+    assert returns == pytest.approx([0.1, 0.1 + 0.2 / 3, 1.0])
+
+
+def test_each_right_argument_of_a_wrong_call_pays():
+    wanted = {"city": "Oslo", "day": "Monday", "hour": "nine"}
+    properties = {name: {"type": "string"} for name in wanted}
+    tools = [{"name": "book", "parameters": {"type": "object", "properties": properties}}]
+    record = {"question": "?", "tools": tools, "calls": [{"name": "book", "arguments": wanted}]}
+    env, paid = make(ID, data=[record], solo=True), []
+    for right in range(4):
+        arguments = dict.fromkeys(wanted, "wrong") | dict(list(wanted.items())[:right])
+        result = played(env, format_call("book", arguments) + "<answer>done</answer>").result
+        assert result.success == (right == 3)
+        paid.append(result.rewards["solo_0"]["calls"] / 0.2)
+    assert paid == pytest.approx([3 / 9, 4 / 9, 5 / 9, 1])
+
+
+@pytest.mark.parametrize(
+    ("calls", "f1"),
+    [
+        ([("f", {"city": "Oslo"}), ("f", {"city": "Rome"})], 1),
+        ([("f", {"city": "Oslo"}), ("f", {"city": "Rome", "n": 2})], 1),
+        ([("f", {"city": "Oslo"}), ("f", {"city": "Rome", "n": 3})], 4 / 5),
+        ([("f", {"city": "Oslo"})], 2 / 3),
+        ([("f", {"city": "Oslo"}), ("f", {"city": "Oslo"})], 1 / 2),
+        ([("f", {"city": city}) for city in ("Oslo", "Rome", "Bern", "Riga")], 2 / 3),
+        ([("g", {"city": "Oslo"})], 0),
+        ([("f", {"n": 2})], 0),
+        ([("f", {})], 0),
+    ],
+)
+def test_an_argument_counts_once_for_its_own_function_and_guesses_cost(calls, f1):
+    expected = (("f", {"city": ["Oslo"]}), ("f", {"city": ["Rome"], "n": ["", 2]}))
+    assert bfcl.argument_f1(calls, expected) == pytest.approx(f1)
 
 
 def test_responses_come_from_a_cache_when_it_has_them(tmp_path):

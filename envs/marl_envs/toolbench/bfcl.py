@@ -182,3 +182,13 @@ def matched(calls: Sequence[tuple[str, Arguments]], expected: Sequence[tuple[str
         return False
 
     return sum(place(call, set()) for call in range(len(calls)))
+
+
+def argument_f1(calls: Sequence[tuple[str, Arguments]], expected: Allowed) -> float:
+    """The F1 of single arguments, whichever call of their function holds them. Only needed ones can be missed."""
+    given = [(name, {key: value}) for name, arguments in calls for key, value in arguments.items()]
+    allowed = [(name, {key: options}) for name, arguments in expected for key, options in arguments.items()]
+    needed = [(name, one) for name, one in allowed if not _fits({}, one)]
+    precision = matched(given, allowed) / len(given) if given else 1.0
+    recall = matched(given, needed) / len(needed) if needed else 1.0
+    return 2 * precision * recall / (precision + recall) if precision + recall else 0.0

@@ -60,8 +60,9 @@ def judge(task: Query, calls: Calls, answer: str) -> Verdict:
 
 
 def calls_credit(task: Query, calls: Calls, f1: float) -> float:
-    """The share of the `calls` term. The right function earns half, so that a near miss pays more than a refusal."""
+    """The share of the `calls` term. A near miss pays more than a refusal, and more for each right argument."""
     if not task.allowed:
         return f1
     _, names_f1 = overlap((name for name, _ in calls.attempted), (name for name, _ in task.allowed))
-    return (f1 + names_f1) / 2
+    arguments_f1 = bfcl.argument_f1(calls.attempted, task.allowed) if names_f1 else 0.0
+    return (names_f1 + arguments_f1 + f1) / 3
