@@ -28,6 +28,21 @@ def with_defaults(**defaults):
     return replace(find_algorithm("grpo"), defaults=defaults)
 
 
+def rates_of(trainer, resume=None):
+    """The learning rate of each step of its run, as a share of the one that is set."""
+    trainer.train(resume)
+    logged = RunFolder(trainer.args.output_dir).read_metrics()
+    return [entry["learning_rate"] / trainer.args.learning_rate for entry in logged if "loss" in entry]
+
+
+@pytest.fixture
+def many_tasks(monkeypatch):
+    """Loaded tasks on which the tests' model gets the preset of a small model on many."""
+    monkeypatch.setattr("marl_trainers.settings.resolve.TINY", 1)
+    monkeypatch.setattr("marl_trainers.settings.resolve._FEW_TASKS", 1)
+    return marl_envs.make("math_hier-v0", level=0, data=SUMS)
+
+
 def test_every_field_of_the_config_has_a_part():
     assert [option.name for option in fields(MultiAgentGRPOConfig) if part_of(option.name) is None] == []
 
@@ -52,7 +67,7 @@ def test_a_config_knows_what_was_asked_of_it():
     args.beta, args.roles["left"] = 0.5, {"temperature": 2}
     expected = {"output_dir": "out", "epsilon": 0.2, "save_total_limit": None, "beta": 0.5, "roles": args.roles}
     assert args.asked() == expected
-    assert "temperature" not in replace(args, seed=4).asked() and replace(args, seed=4).asked()["seed"] == 4
+    assert "loss_type" not in replace(args, seed=4).asked() and replace(args, seed=4).asked()["seed"] == 4
 
 
 def test_runs_pool_when_only_their_seed_and_place_differ():
@@ -131,13 +146,51 @@ def test_a_small_model_meets_all_of_many_tasks_with_half_its_layers(build, monke
     assert build(env=many).args.trained_depth == 1
 
 
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"max_steps": 1}, [1]),
+        ({"max_steps": 4}, [1, 0.75, 0.5, 0.25]),
+        ({"max_steps": 3, "warmup_steps": 1}, [0, 1, 0.5]),
+        ({"max_steps": 3, "lr_scheduler_type": "constant_with_warmup"}, [1, 1, 1]),
+    ],
+)
+def test_on_many_tasks_the_rate_falls_unless_a_schedule_is_named(build, many_tasks, settings, expected):
+    assert rates_of(build(env=many_tasks, **settings)) == pytest.approx(expected)
+
+
+def test_only_a_long_run_on_many_tasks_warms_up(build, many_tasks):
+    chosen = [build(env=many_tasks, max_steps=steps).args for steps in (None, 10, 1000)] + [build(max_steps=1000).args]
+    assert [(args.max_steps, args.warmup_steps) for args in chosen] == [(60, 3), (10, 1), (1000, 3), (1000, 0)]
+    assert [args.lr_scheduler_type for args in chosen] == ["linear"] * 3 + ["constant_with_warmup"]
+
+
+def test_on_many_tasks_the_temperature_is_lower_unless_it_is_named_or_vllm_samples(build, many_tasks):
+    def temperature(*algorithm, **settings):
+        return build(*algorithm, **settings)._roster.local["reasoner"].sampling.temperature
+
+    assert temperature(env=many_tasks) == 0.7
+    assert temperature(env=marl_envs.make("math_hier-v0", level=0)) == 1
+    assert temperature(env=many_tasks, temperature=1.0) == 1
+    assert temperature(with_defaults(temperature=1.0), env=many_tasks) == 1
+    assert temperature(env=many_tasks, weights="lora", rollout_server="http://127.0.0.1:1/v1") == 1
+
+
+def test_a_run_keeps_the_schedule_and_temperature_that_it_began_with(build, many_tasks, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("marl_trainers.settings.resolve._FEW_TASKS", len(SUMS))
+        first = build(env=many_tasks, max_steps=1)
+        first.train()
+    resumed = build(env=many_tasks, output_dir=first.args.output_dir, max_steps=10)
+    assert rates_of(resumed, True) == [1] * 10
+    assert (resumed.args.temperature, resumed.args.warmup_steps) == (1, 0)
+
+
 def test_a_run_whose_rate_has_fallen_learns_again_with_more_steps(build):
     first = build(max_steps=2, lr_scheduler_type="linear")
     first.train()
-    build(output_dir=first.args.output_dir, max_steps=4, lr_scheduler_type="linear").train(True)
-    logged = RunFolder(first.args.output_dir).read_metrics()
-    rates = [entry["learning_rate"] / first.args.learning_rate for entry in logged if "loss" in entry]
-    assert rates == pytest.approx([1, 0.5, 0.5, 0.25])
+    resumed = build(output_dir=first.args.output_dir, max_steps=4, lr_scheduler_type="linear")
+    assert rates_of(resumed, True) == pytest.approx([1, 0.5, 0.5, 0.25])
 
 
 def test_a_run_that_stored_no_depth_goes_on_with_every_layer(build, monkeypatch):

@@ -72,7 +72,9 @@ class MultiAgentGRPOConfig(GRPOConfig):
     """The size of a group: 8, unless the algorithm has its own."""
     max_completion_length: int | None = None
     """Tokens a move."""
-    lr_scheduler_type: str = "constant_with_warmup"
+    temperature: float | None = None
+    lr_scheduler_type: str | None = None
+    warmup_steps: float | None = None
     logging_steps: float = 1
     save_steps: float = 10
     save_total_limit: int | None = 2
@@ -195,9 +197,12 @@ class MultiAgentGRPOConfig(GRPOConfig):
 
     def _validate_in_base_classes(self, size: int | None) -> None:
         """They need numbers, so they get stand-ins for what is still to be chosen."""
-        undecided = {"per_device_train_batch_size": size, "max_steps": self.max_steps, "bf16": self.bf16}
-        undecided["num_generations"] = self.num_generations
-        undecided |= {"fsdp": self.fsdp, "fsdp_config": None}
+        undecided: dict[str, Any] = {"per_device_train_batch_size": size, "fsdp_config": None}
+        undecided |= {name: getattr(self, name) for name in ("max_steps", "bf16", "num_generations", "fsdp")}
+        for name, stand_in in {"lr_scheduler_type": "constant", "warmup_steps": 0}.items():
+            if getattr(self, name) is None:
+                undecided[name] = None
+                setattr(self, name, stand_in)
         self.fsdp, self.num_generations = None, max(2, self.num_generations or 2)
         self.per_device_train_batch_size, self.max_steps = self.num_generations, self.max_steps or 1
         undecided["per_device_eval_batch_size"] = self.per_device_eval_batch_size

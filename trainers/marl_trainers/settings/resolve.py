@@ -29,20 +29,27 @@ _PRESETS: dict[str, dict[str, Any]] = {
         "max_steps": 200, "tasks": 32, "learning_rate": 1e-6, "eval_episodes": 500,
     },
 }  # fmt: skip
+_FOR_ALL_SIZES = {
+    "trained_depth": 1.0, "temperature": 1.0, "lr_scheduler_type": "constant_with_warmup", "warmup_steps": 0,
+}  # fmt: skip
 _NANO_WARM_START = {"warm_start_steps": 400, "warm_start_learning_rate": 8e-3}  # its optimiser is Muon
 _SMALL_ON_LOADED_DATA = {"warm_start_steps": 100, "warm_start_batch_size": 8}  # real tasks vary more
-# Where those episodes would miss some tasks, more are played. To pay for part of that, half the layers learn.
+# Where those episodes would miss some tasks, more are played, and RL goes on for longer. To pay for part of that, half
+# the layers learn. The lower temperature spends fewer episodes on slips that greedy play would never make.
 _FEW_TASKS = 800
 _SMALL_ON_MANY_TASKS = {
     "warm_start_steps": 500, "warm_start_batch_size": 4, "warm_start_learning_rate": 2e-4, "trained_depth": 0.5,
+    "max_steps": 60, "learning_rate": 4e-5, "lr_scheduler_type": "linear", "warmup_steps": 3, "temperature": 0.7,
 }  # fmt: skip
 _KEPT_ON_RESUME = (
     "warm_start_steps", "warm_start_batch_size", "warm_start_learning_rate", "warm_start_recall", "warm_start_teacher",
     "max_steps", "per_device_train_batch_size", "learning_rate", "eval_episodes", "max_completion_length", "roles",
+    "temperature", "lr_scheduler_type", "warmup_steps",
 )  # fmt: skip
 ENDLESS = 10**6
 """The steps of a run that something else ends."""
 _ADAPTER_RATE = 5
+_STEPS_FOR_ONE_OF_WARMUP = 10
 _RECALL_SHARE = 0.25
 _SERVER_CAP = 2.0
 _LONG_EPISODE, _MOVE_LIMIT, _THINKING_LIMIT = 128, 512, 4096  # tokens
@@ -136,8 +143,8 @@ def with_presets(args: MultiAgentGRPOConfig, request: Request, models: ModelFact
     size = "tiny" if models.parameters < TINY else "small" if models.parameters < SMALL else "large"
     teacher = teacher_for(args, request, models.is_nano or (models.warmed and size == "tiny"))
     args = replace(args, warm_start_teacher=teacher)
-    preset: dict[str, Any] = _PRESETS[size] | {"warm_start_recall": _RECALL_SHARE if args.memory else 0.0}
-    preset["trained_depth"] = 1.0
+    preset: dict[str, Any] = _FOR_ALL_SIZES | _PRESETS[size]
+    preset["warm_start_recall"] = _RECALL_SHARE if args.memory else 0.0
     if models.is_nano:
         preset |= _NANO_WARM_START
     if size == "small" and request.env.options["data"] is not None:
@@ -150,6 +157,8 @@ def with_presets(args: MultiAgentGRPOConfig, request: Request, models: ModelFact
     episodes_per_task = GROUP_SIZE if args.num_generations == 1 else args.num_generations
     preset["per_device_train_batch_size"] = preset.pop("tasks") * episodes_per_task
     preset["max_steps"] = (preset["max_steps"] if args.max_generated_tokens is None else ENDLESS) * args.num_iterations
+    if args.max_steps is not None:  # the first step of a warm-up has a rate of 0, which a short run cannot spare
+        preset["warmup_steps"] = min(preset["warmup_steps"], args.max_steps // _STEPS_FOR_ONE_OF_WARMUP)
     if adapters or args.weights == "lora" or not models.has_layers:
         preset["trained_depth"] = 1.0
     if adapters or args.weights == "lora":
@@ -157,6 +166,7 @@ def with_presets(args: MultiAgentGRPOConfig, request: Request, models: ModelFact
         preset["warm_start_learning_rate"] *= 1 if size == "tiny" else _ADAPTER_RATE
     if args.engine:
         preset["importance_cap"] = _SERVER_CAP
+        preset["temperature"] = 1.0  # by default, vLLM's log-probabilities leave out any other
     chosen = {name: value for name, value in preset.items() if getattr(args, name) is None}
     thinks = models.thinks and (args.chat_template_kwargs or {}).get("enable_thinking", True)
     if args.max_completion_length is None and thinks and not chosen.get("warm_start_steps", args.warm_start_steps):
