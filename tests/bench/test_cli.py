@@ -149,15 +149,19 @@ def test_eval_of_a_run_leaves_out_what_it_trained_on_wherever_that_is_now(marl):
     assert played("run/sums.csv") == unseen
 
 
-@pytest.mark.parametrize("published", [(), ("test",), ("validation",)])
-def test_eval_of_a_run_on_its_own_data_has_the_runs_own_splits(marl, published):
+@pytest.mark.parametrize(
+    ("published", "named"), [((), False), (("test",), False), (("validation",), False), ((), True)]
+)
+def test_eval_of_a_run_on_its_own_data_has_the_runs_own_splits(marl, published, named):
     Path("sums").mkdir()
     for first, name in enumerate(("train", *published)):
         rows = "".join(f"{100 * first + n} + 1,{100 * first + n + 1}\n" for n in range(60))
         Path("sums", f"{name}.csv").write_text("question,answer\n" + rows, encoding="utf-8")
     untrained = ("--steps", 0, "--set", "warm_start_steps=0", "--set", "eval_episodes=0")
-    assert marl("train", "math_hier-v0", "--solo", "--data", "sums", "--out", "run", *untrained)[0] == 0
-    sets = hold_out(make("math_hier-v0", data="sums"), {})
+    Path("exam.csv").write_text("question,answer\n0 + 1,1\n7 + 7,14\n", encoding="utf-8")
+    exam = ("--eval-data", "exam.csv") if named else ()
+    assert marl("train", "math_hier-v0", "--solo", "--data", "sums", "--out", "run", *untrained, *exam)[0] == 0
+    sets = hold_out(make("math_hier-v0", data="sums"), {"exam": "exam.csv"} if named else {})
 
     def asked(split):
         flags = ("--data", "sums", "--split", split, "--out", f"{split}.jsonl", "--set", "max_completion_length=1")
@@ -166,8 +170,10 @@ def test_eval_of_a_run_on_its_own_data_has_the_runs_own_splits(marl, published):
         assert {episode.split for episode in episodes} == {split}
         return {episode.events[0].text for episode in episodes}
 
+    assert asked("train") == {task.question for task in sets.train.tasks}
     assert asked("validation") == {task.question for task in sets.validation.tasks}
-    assert asked("test") == {task.question for task in sets.tests["test"].tasks}
+    if not named:
+        assert asked("test") == {task.question for task in sets.tests["test"].tasks}
 
 
 def test_eval_of_a_run_trained_on_a_file_keeps_its_options(marl):

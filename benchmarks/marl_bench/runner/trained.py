@@ -10,6 +10,7 @@ import marl_envs
 from marl_agents.teams import Team
 from marl_envs import DataError, GameEnv
 from marl_envs.data.holdout import fingerprints, hold_out, without_trained
+from marl_envs.data.splits import SPLITS
 from marl_trainers.folder import RunFolder
 
 logger = logging.getLogger("marl_envs")
@@ -39,24 +40,25 @@ def _same_source(trained: str, data: Any) -> bool:
 def own_split(team: Team, options: Mapping[str, Any]) -> GameEnv | None:
     """The split that `options` name as the run of `team` made it, or `None` if the run had other data.
 
-    A set with no splits is otherwise used whole, so that tuning on `validation` would meet the run's test tasks.
+    A set with no splits is otherwise used whole, so that `train` and `validation` would hold the run's test tasks.
     """
     run, split = RunFolder(team.folder.parent), options["split"]
-    if split not in ("validation", "test") or options.get("data") is None or not run.is_run():
+    if split not in SPLITS or options.get("data") is None or not run.is_run():
         return None
     config = run.read_config()
-    if config["eval_data"] or not config.get("data_digest"):
+    named = config["eval_data"]  # the run's test sets, if they were not part of this data
+    if (named and split == "test") or None in named.values() or not config.get("data_digest"):
         return None
     try:
         training = marl_envs.make(team.env_id, **{**options, "split": "train"})
-        holdout = hold_out(training, {}, config.get("split_rule", 1))
-    except DataError:  # no run could train on this data
+        holdout = hold_out(training, named, config.get("split_rule", 1))
+    except DataError:  # no run could train on this data, or a named set has gone
         return None
     if holdout.digest != config["data_digest"]:
         return None
     if split == "validation" and holdout.validation is None:
         raise DataError("the run's data is too small to have a validation split")
-    return holdout.validation if split == "validation" else holdout.tests["test"]
+    return {**holdout.tests, "train": holdout.train, "validation": holdout.validation}[split]
 
 
 def held_out(env: GameEnv, teams: Sequence[Team]) -> GameEnv:
