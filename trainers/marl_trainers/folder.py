@@ -47,6 +47,14 @@ class RunFolder:
         """The folder of the checkpoint after that step."""
         return self.path / f"checkpoint-{step}"
 
+    def warm_checkpoint(self, role: str) -> Path:
+        """The folder of the checkpoint that the model of that role has during its warm start."""
+        return self.path / f"warm-start-{role}"
+
+    def warm_checkpoints(self) -> list[Path]:
+        """Those that there are. A run has none once its start is stored."""
+        return [progress.parent for progress in self.path.glob(f"warm-start-*/{PROGRESS}")]
+
     def of_role(self, role: str) -> "RunFolder":
         """The folder of that role's actor in co-training."""
         return RunFolder(self.roles / role)
@@ -58,7 +66,8 @@ class RunFolder:
     def check_unused(self) -> None:
         """Raise a `UsageError` if a new run here would overwrite anything."""
         ours = (self.config, self.result, self.curve, self.base, self.start, self.final, self.roles, *self.logs)
-        if self.path.is_file() or checkpoints(self.path) or any(path.exists() for path in ours):
+        saved = checkpoints(self.path) + self.warm_checkpoints()
+        if self.path.is_file() or saved or any(path.exists() for path in ours):
             raise UsageError(f"{self.path} already holds a run or its files; resume it, or choose another folder")
 
     @contextmanager

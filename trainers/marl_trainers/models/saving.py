@@ -5,7 +5,7 @@ from pathlib import Path
 from marl_agents.rollouts import plain_options
 from marl_agents.teams import Member, Team
 from marl_envs.cache import staged
-from marl_trainers.folder import BASE, START, RunFolder, memory_file
+from marl_trainers.folder import BASE, START, RunFolder, discard, memory_file
 from marl_trainers.models.roster import Roster
 from marl_trainers.models.weights import SeparateWeights
 
@@ -63,6 +63,8 @@ def save_start(roster: Roster, run: RunFolder, scores: object) -> None:
     with staged(run.start) as start:
         save_team(roster, start, in_run=True)
         run.mark(start, scores=scores)
+    for checkpoint in run.warm_checkpoints():
+        discard(checkpoint)
 
 
 def load_start(roster: Roster, run: RunFolder) -> None:

@@ -27,6 +27,7 @@ from marl_trainers.models import muon, nano, teacher
 from marl_trainers.models.loading import Base
 from marl_trainers.models.roster import Roster
 from marl_trainers.models.saving import save_base
+from marl_trainers.run.warm_checkpoint import WarmCheckpoint
 from marl_trainers.settings.plan import Part, Plan
 
 _MAX_DEMONSTRATIONS = 4096
@@ -51,7 +52,7 @@ def warm_start(roster: Roster, plan: Plan, folder: RunFolder) -> None:
             learning = weights.training_base() if base.is_nano else nullcontext(weights.trained)
             label = None if plan.place.disable_tqdm else "warm start"
             with learning as parameters, progress(label, plan.start.warm_start_steps) as advance:
-                for step, loss in enumerate(_steps(roster, base, parameters, plan), 1):
+                for step, loss in enumerate(_steps(roster, base, parameters, plan, folder), 1):
                     folder.log({"phase": "warm_start", "step": step, "loss": loss})
                     advance(1, f"loss {loss:.3f}")
             if cache is not None:
@@ -144,8 +145,10 @@ def _optimisers(
     return [adamw, muon.Muon(matrices, rate, dtype)] if matrices else [adamw]
 
 
-def _steps(roster: Roster, base: Base, parameters: Sequence[torch.nn.Parameter], plan: Plan) -> Iterator[float]:
-    """Minimise the mean cross-entropy of the teacher's moves. Yields each step's loss."""
+def _steps(
+    roster: Roster, base: Base, parameters: Sequence[torch.nn.Parameter], plan: Plan, folder: RunFolder
+) -> Iterator[float]:
+    """Minimise the mean cross-entropy of the teacher's moves. Yields each step's loss, also from before a resume."""
     weights, steps = roster.weights.of(base.roles[0]), plan.start.warm_start_steps
     scorer = Scorer(weights.model, 1.0, plan.place.micro_batch_tokens, weights.autocast)
     optimisers = _optimisers(base, parameters, plan.start.warm_start_learning_rate, weights.dtype)
@@ -155,8 +158,11 @@ def _steps(roster: Roster, base: Base, parameters: Sequence[torch.nn.Parameter],
         options = dict(plan.place.activation_checkpointing_kwargs or {})
         layers = {name: options.pop(name) for name in ("every_n_layers", "offload") if name in options}
         weights.model.activation_checkpointing_enable(options or None, **layers)
+    checkpoint = WarmCheckpoint(folder, base, parameters, [*optimisers, *schedules, scaler])
+    losses = checkpoint.restore()
+    yield from losses
     weights.model.train()
-    for batch in islice(_batches(roster, base.roles, plan.start), steps):
+    for batch in islice(_batches(roster, base.roles, plan.start), len(losses), steps):
         tokens = sum(len(lesson.token_ids) for lesson in batch)
         by_role: dict[str, list[Lesson]] = defaultdict(list)
         for lesson in batch:
@@ -176,4 +182,7 @@ def _steps(roster: Roster, base: Base, parameters: Sequence[torch.nn.Parameter],
             schedule.step()
             optimiser.zero_grad()
         scaler.update()
+        losses.append(total)
+        if plan.place.save_strategy != "no":
+            checkpoint.save_if_due(losses)
         yield total
