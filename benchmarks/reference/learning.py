@@ -17,13 +17,9 @@ from marl_trainers.folder import RunFolder
 
 RESULTS = Path(__file__).parents[1] / "results" / "learning.json"
 SMOL = "--model HuggingFaceTB/SmolLM2-135M-Instruct"
-MORE_RL = (
-    "--set warm_start_steps=250 --steps 50 --set learning_rate=4e-5 --set lr_scheduler_type=linear --set warmup_steps=3"
-)
 ON_PUBLIC_DATA = {
     "ddxplus": f"doctor_patient-v0 {SMOL} --set eval_samples=0",
     "bfcl": f"toolbench-v0 {SMOL} --set eval_samples=0",
-    "bfcl-more-rl": f"toolbench-v0 {SMOL} --set eval_samples=0 {MORE_RL}",
 }
 EXPERIMENTS = ON_PUBLIC_DATA | {
     "math-successes": "math_hier-v0 --level 0 --steps 0 --set warm_start_successes_only=true",

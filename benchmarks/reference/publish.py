@@ -35,7 +35,7 @@ CORE_AUDIT, AUDITS = CORE / "audits" / "recipe-core.json", ROOT / "benchmarks" /
 PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in ("results", "claims", "audits"))]
 DRAWN = ("grpo", "rema", "at_grpo", "magrpo")
 """The methods in the figure, which cannot hold all."""
-PRETRAINED = {"ddxplus": "DDXPlus", "bfcl": "BFCL", "bfcl-more-rl": "BFCL, more RL", "smol": "Generated math"}
+PRETRAINED = {"ddxplus": "DDXPlus", "bfcl": "BFCL", "smol": "Generated math"}
 """By experiment, the name of its tasks."""
 _BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
