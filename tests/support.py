@@ -98,6 +98,13 @@ def plain_logprobs(model, turn, temperature=1.0):
     return (logits / temperature).log_softmax(-1)[range(len(turn.token_ids)), turn.token_ids]
 
 
+def same_weights(first, second):
+    """Whether the models of two trainers are equal, bit for bit."""
+    import torch
+
+    return all(map(torch.equal, first.model.parameters(), second.model.parameters()))
+
+
 def gradient(model):
     """The whole gradient as one vector. The model is left with none."""
     import torch

@@ -13,7 +13,7 @@ from marl_agents.memory import Entry, Memory, MemorySettings
 from marl_trainers.algorithm import find_algorithm
 from marl_trainers.models.nano import make_nano
 from marl_trainers.models.teacher import demonstrations
-from support import OWN_GAME, small_model
+from support import OWN_GAME, same_weights, small_model
 
 REMEMBERING = {"memory": True, "memory_kwargs": {"capacity": 3, "decay": 0, "min_similarity": 0.4, "floor": 0}}
 
@@ -72,7 +72,7 @@ def test_memory_fills_prunes_rescores_and_resumes_exactly(build, tmp_path, name)
     for role in ("left", "right"):
         files = [(tmp_path / folder / "final/memory" / f"{role}.json").read_bytes() for folder in ("whole", "parts")]
         assert files[0] == files[1]
-    assert all(map(torch.equal, whole.model.parameters(), resumed.model.parameters()))
+    assert same_weights(whole, resumed)
     assert any(turn.memory for episode in read_episodes(tmp_path / "whole/episodes.jsonl") for turn in episode.turns)
 
     env = whole._holdout.tests["test"]

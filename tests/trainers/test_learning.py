@@ -1,13 +1,12 @@
 """The real trainer learns, alone and against an opponent."""
 
 import pytest
-import torch
 
 from marl_agents import rollout
 from marl_agents.rollouts import started
 from marl_envs import UsageError
 from marl_trainers.folder import RunFolder
-from support import ROOT
+from support import ROOT, same_weights
 
 TAKE_AWAY = f"{ROOT}/docs/examples/take_away.py:TakeAway"
 
@@ -52,7 +51,7 @@ def test_a_pool_plays_earlier_weights_untrained_and_resumes(build):
     whole.train(), first.train()
     resumed = build(max_steps=5, output_dir=first.args.output_dir, **settings)
     resumed.train(True)
-    assert all(map(torch.equal, whole.model.parameters(), resumed.model.parameters()))
+    assert same_weights(whole, resumed)
     oldest, _ = whole._experience._pool.members  # from before the third and the fifth rollout
     starts, earlier = started(whole._holdout.train, [0]), whole._roster.earlier_policy("left", oldest["left"])
     (then,), (expected,) = (rollout(starts, {"left": left}, moves=1) for left in (earlier, first._roster.local["left"]))

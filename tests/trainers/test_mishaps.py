@@ -11,7 +11,6 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-import torch
 from filelock import FileLock
 from safetensors import SafetensorError
 
@@ -21,7 +20,7 @@ from marl_agents.teams import find_team
 from marl_envs import DataError, UsageError
 from marl_trainers.folder import RunFolder
 from marl_trainers.run.warm_start import nano_cache
-from support import small_model
+from support import same_weights, small_model
 
 
 class Server(Policy):
@@ -39,10 +38,6 @@ class Server(Policy):
 def build(build):
     """With short moves, since what these tests look at is not the play."""
     return functools.partial(build, max_completion_length=2)
-
-
-def same(first, second):
-    return all(map(torch.equal, first.model.parameters(), second.model.parameters()))
 
 
 def files(folder):
@@ -66,10 +61,10 @@ def test_an_outage_at_any_stage_ends_in_the_undisturbed_result(build):
         assert folder.read_result() is None and (folder.start.exists(), folder.checkpoint(2).exists()) == reached
         resumed = run(Server(), output_dir=broken.args.output_dir)
         resumed.train(True)
-        assert same(resumed, calm) and resumed.result["final"] == calm.result["final"]
+        assert same_weights(resumed, calm) and resumed.result["final"] == calm.result["final"]
     blips = run(Server(lambda number: number in (server.calls // 4, server.calls)))
     blips.train()
-    assert same(blips, calm) and blips.result["final"] == calm.result["final"]
+    assert same_weights(blips, calm) and blips.result["final"] == calm.result["final"]
 
 
 def test_a_second_writer_is_refused_or_waits(build):
@@ -93,7 +88,7 @@ def test_a_second_writer_is_refused_or_waits(build):
 def test_a_damaged_checkpoint_is_named_and_the_one_before_it_used(build, caplog, tmp_path):
     whole, stopped = build(max_steps=3, memory=True), build(save_steps=1, memory=True)
     whole.train(), stopped.train()
-    assert not same(whole, stopped)
+    assert not same_weights(whole, stopped)
     for number, (name, damage) in enumerate(
         [
             ("optimizer.pt", Path.unlink),
@@ -106,7 +101,7 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_it_used(build, caplog,
         damage(copy / "checkpoint-2" / name)
         resumed = build(output_dir=str(copy), max_steps=3, memory=True)
         resumed.train(True)
-        assert str(copy / "checkpoint-2" / name) in caplog.text and same(resumed, whole)
+        assert str(copy / "checkpoint-2" / name) in caplog.text and same_weights(resumed, whole)
     (copy / "start" / "model.safetensors").unlink()
     with pytest.raises(UsageError, match=r"model\.safetensors is missing or damaged"):
         build(output_dir=str(copy), max_steps=4, memory=True)
@@ -128,7 +123,7 @@ def test_a_damaged_cache_is_made_again(build, caplog):
     first.train()
     os.truncate(nano_cache(first._roster, first.plan.start) / "model.safetensors", 100)
     second.train()
-    assert "is damaged" in caplog.text and same(first, second)
+    assert "is damaged" in caplog.text and same_weights(first, second)
 
 
 @pytest.mark.parametrize(
@@ -158,7 +153,7 @@ def test_a_finished_run_keeps_its_result_until_it_goes_further(build):
     build(output_dir=str(folder.path), max_steps=4).train(True)
     folder.prune(0)
     before, again = files(folder.path), build(output_dir=str(folder.path), max_steps=4)
-    assert again.train(True).global_step == 4 and same(again, extended)
+    assert again.train(True).global_step == 4 and same_weights(again, extended)
     for steps, message in {3: "already at step 4", 5: "no checkpoint to go on from"}.items():
         with pytest.raises(UsageError, match=message):
             build(output_dir=str(folder.path), max_steps=steps).train(True)

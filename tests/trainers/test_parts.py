@@ -10,7 +10,7 @@ from marl_envs import UsageError
 from marl_trainers import Algorithm
 from marl_trainers.algorithm import find_algorithm
 from marl_trainers.samplers import independent
-from support import ROOT
+from support import ROOT, same_weights
 
 GRPO = find_algorithm("grpo")
 
@@ -122,7 +122,7 @@ def test_the_manuals_ppo_resumes_with_its_value_head(build, tmp_path):
     (whole, ours), (_, before), (resumed, after) = run(4, "whole"), run(2, "parts"), run(4, "parts", resume=True)
     assert whole.args.num_generations == 1 and whole.state.log_history[0]["value/error"] > 0
     assert all(map(torch.equal, ours, after)) and not any(map(torch.equal, ours[:2], before[:2]))
-    assert all(map(torch.equal, whole.model.parameters(), resumed.model.parameters()))
+    assert same_weights(whole, resumed)
 
 
 def test_fresh_tasks_are_new_and_measurements_cost_tokens_but_stay_out_of_the_metrics(build):

@@ -18,7 +18,7 @@ from marl_trainers.run.starts import start_key
 from marl_trainers.settings.config import settings_to_resume
 from marl_trainers.settings.plan import Plan, part_of
 from marl_trainers.settings.request import Request
-from support import ROOT
+from support import ROOT, same_weights
 
 WARM = {"warm_start_steps": 2, "warm_start_batch_size": 2}
 SUMS = [{"question": f"{n} + 1", "answer": n + 1} for n in range(30)]
@@ -99,7 +99,7 @@ def test_a_run_from_a_shared_start_equals_a_plain_run_and_plays_no_teacher(build
     monkeypatch.setattr(teacher, "demonstrations", None)
     cell = build(with_defaults(**defaults), trainer=shared, **settings)
     cell.train()
-    assert all(map(torch.equal, plain.model.parameters(), cell.model.parameters()))
+    assert same_weights(plain, cell)
     assert cell.result | {"seconds": 0} == plain.result | {"seconds": 0} and cell.plan.fixed == plain.plan.fixed
     resumed = build(with_defaults(**defaults), output_dir=plain.args.output_dir, max_steps=3, **settings)
     assert resumed.train(True).global_step == 3

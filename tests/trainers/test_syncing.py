@@ -10,7 +10,7 @@ from transformers import TrainerCallback
 
 from marl_envs import UsageError
 from marl_trainers import MultiAgentGRPOConfig
-from support import plain_logprobs, small_model
+from support import plain_logprobs, same_weights, small_model
 from vllm_mocks import SMALL, WeightServer, installed, serving
 
 SYNCED = SMALL | {"use_vllm": True, "weights": "shared"}
@@ -79,7 +79,7 @@ def test_trls_settings_reach_vllm_and_a_resume_shares_it_and_repeats_the_run(bui
     stopped.train()
     resumed = build(model=model, seed=7, output_dir=stopped.args.output_dir, **settings)
     resumed.train(True)
-    assert all(map(torch.equal, resumed.model.parameters(), unbroken.model.parameters()))
+    assert same_weights(resumed, unbroken)
     (llm,) = started
     expected = {"gpu_memory_utilization": 0.5, "model_impl": "auto", "max_model_len": 200, "enable_sleep_mode": False}
     assert expected.items() <= llm.options.items()

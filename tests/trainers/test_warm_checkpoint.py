@@ -9,7 +9,7 @@ import torch
 
 from marl_envs import UsageError
 from marl_trainers.folder import RunFolder
-from support import small_model
+from support import same_weights, small_model
 
 STEPS = 6
 
@@ -41,10 +41,6 @@ def interrupt(trainer, step):
     return RunFolder(trainer.args.output_dir)
 
 
-def same(first, second):
-    return all(map(torch.equal, first.model.parameters(), second.model.parameters()))
-
-
 @pytest.mark.parametrize(
     "settings",
     [{}, {"weights": "lora"}, {"weights": "separate"}, {"trained_depth": 0.5}, {"model": "nano", "weights": "lora"}],
@@ -56,7 +52,7 @@ def test_a_resume_takes_only_the_steps_that_are_left_and_ends_the_same(build, se
     folder = interrupt(build(**settings), 4)
     resumed = build(output_dir=str(folder.path), **settings)
     assert train(resumed, resume=True) == STEPS - 3
-    assert same(resumed, whole)
+    assert same_weights(resumed, whole)
     assert folder.read_metrics() == RunFolder(whole.args.output_dir).read_metrics()
     assert not list(folder.path.glob("*warm-start*"))
 
@@ -70,7 +66,7 @@ def test_a_model_that_has_ended_its_warm_start_does_not_learn_again(build, token
     assert train(whole) == 2 * STEPS
     folder = interrupt(two_models(), STEPS + 3)
     resumed = two_models(output_dir=str(folder.path))
-    assert train(resumed, resume=True) == STEPS - 2 and same(resumed, whole)
+    assert train(resumed, resume=True) == STEPS - 2 and same_weights(resumed, whole)
 
 
 def test_a_damaged_checkpoint_is_named_and_the_warm_start_begins_again(build, caplog):
@@ -79,7 +75,7 @@ def test_a_damaged_checkpoint_is_named_and_the_warm_start_begins_again(build, ca
     (state,) = folder.path.glob("warm-start-*/state.pt")
     state.write_bytes(state.read_bytes()[:1000])
     resumed = build(output_dir=str(folder.path))
-    assert train(resumed, resume=True) == STEPS and same(resumed, whole)
+    assert train(resumed, resume=True) == STEPS and same_weights(resumed, whole)
     assert f"{state} is missing or damaged" in caplog.text
 
 
@@ -90,7 +86,7 @@ def test_the_checkpoint_of_a_model_that_has_since_changed_is_not_used(build, tok
     model.get_input_embeddings().weight.data.mul_(2)
     model.save_pretrained(place)
     whole, resumed = build(model=place), build(model=place, output_dir=str(folder.path))
-    assert train(whole) == train(resumed, resume=True) == STEPS and same(resumed, whole)
+    assert train(whole) == train(resumed, resume=True) == STEPS and same_weights(resumed, whole)
     assert "the model has changed" in caplog.text
 
 

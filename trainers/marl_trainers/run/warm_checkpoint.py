@@ -43,7 +43,7 @@ class WarmCheckpoint:
             for parameter, saved in zip(self._parameters, state["parameters"], strict=True):
                 parameter.copy_(saved)
         for learner, saved in zip(self._learners, state["learners"], strict=True):
-            if saved:  # a gradient scaler has a state in float16 alone
+            if saved:  # a gradient scaler has a state in float16 alone, and a resume may change the precision
                 learner.load_state_dict(saved)
         return state["losses"]
 
